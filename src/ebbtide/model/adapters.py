@@ -1,0 +1,62 @@
+"""The contracts of the two kinds of adapter. `ebbtide.testing` checks them."""
+
+from collections.abc import Mapping, Sequence
+from typing import Protocol
+
+from ebbtide.model.actions import Launch
+from ebbtide.model.machine import Machine
+from ebbtide.model.observation import Listing, Observation
+from ebbtide.model.offering import Offering
+
+
+class Provider(Protocol):
+    """Sells machines. It touches none that lack this cluster's tag, and raises ProviderError."""
+
+    poll_interval_s: float
+
+    async def offerings(self, declared: Sequence[Offering]) -> Sequence[Offering]:
+        """Every way to buy the node types of the config."""
+
+    async def launch(self, launch: Launch, command: Sequence[str]) -> Sequence[Machine]:
+        """Start tagged machines that run `command`, each with its own id in place of NODE_ID.
+
+        It may start fewer than asked. Repeating a launch starts no second machine for any node id.
+        """
+
+    async def list(self, now: float) -> Listing:
+        """Every machine with this cluster's tag that still costs money, whoever launched it."""
+
+    async def terminate(self, machine_ids: Sequence[str]) -> None:
+        """End these machines. It is repeated until they leave the listing, so unknown ids are no error."""
+
+
+class Scheduler(Protocol):
+    """Places jobs on workers. Every call may be repeated, and raises SchedulerError."""
+
+    address: str
+
+    def worker_command(self, offering: Offering) -> Sequence[str]:
+        """The command that makes a machine join as node NODE_ID, and runs for as long as its workers do."""
+
+    def client_environment(self) -> Mapping[str, str]:
+        """The variables with which a user's program finds this scheduler."""
+
+    async def observe(self, now: float) -> Observation: ...
+
+    async def wait_for_demand(self, timeout_s: float) -> None:
+        """Pause between two observations. A scheduler that can tell returns early when new work arrives."""
+
+    async def cordon(self, node_id: str) -> None:
+        """Start no more jobs on this node. Those that run there finish."""
+
+    async def uncordon(self, node_id: str) -> None: ...
+
+    async def release(self, node_id: str) -> str | None:
+        """Cordon the node, move its data away and remove it, whole, unless that would lose anything.
+
+        Returns why not, in words that follow "it", or None once the machine can safely end. That includes
+        a node that has not joined: it gets no job if it joins after all.
+        """
+
+    async def close(self) -> None:
+        """Let go of the scheduler, and leave it working."""

@@ -1,0 +1,21 @@
+"""A machine as its provider knows it, and the command that makes it a worker."""
+
+from dataclasses import dataclass
+
+# Stands for the node's id in a start command: one launch starts many machines with one command.
+NODE_ID = "{ebbtide_node_id}"
+
+
+@dataclass(frozen=True)
+class Machine:
+    """`id` is the provider's name for it. `node_id` and `offering` come from the tags set at its launch.
+
+    `output` tells a person where to read what it printed while it booted.
+    """
+
+    id: str
+    node_id: str
+    offering: str
+    launched_at: float
+    booted: bool = False
+    output: str | None = None

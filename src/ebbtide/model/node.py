@@ -1,0 +1,64 @@
+"""A machine of ours, from the moment it is asked for."""
+
+from dataclasses import dataclass
+from enum import Enum
+
+from ebbtide.model.offering import Offering
+
+
+class Phase(Enum):
+    REQUESTED = "requested"
+    BOOTING = "booting"
+    SETTING_UP = "setting up"
+    READY = "ready"
+    MISSING = "missing"
+    CORDONED = "cordoned"
+    RELEASING = "releasing"
+    TERMINATING = "terminating"
+    GONE = "gone"
+
+
+JOINING = frozenset({Phase.REQUESTED, Phase.BOOTING, Phase.SETTING_UP})
+LEAVING = frozenset({Phase.RELEASING, Phase.TERMINATING})
+
+
+class Cause(Enum):
+    """Why a node is on its way out. Only a cordon for SURPLUS is lifted when demand returns."""
+
+    SURPLUS = "surplus"
+    LIMIT = "limit"
+    FAILED = "failed"
+    DOWN = "down"
+
+
+@dataclass(frozen=True)
+class Node:
+    id: str
+    offering: Offering
+    phase: Phase
+    since: float
+    reason: str
+    launched_at: float
+    launch_answered_at: float | None = None
+    machine_id: str | None = None
+    output: str | None = None
+    ready_at: float | None = None
+    spare_since: float | None = None
+    cause: Cause | None = None
+
+    # The last call about this node. A restarted controller starts these afresh.
+    calling: bool = False
+    call_answered_at: float = 0.0
+    call_failures: int = 0
+    retry_at: float = 0.0
+
+    def cost(self, now: float) -> float:
+        """Dollars so far. A request that never became a machine costs nothing."""
+        if self.machine_id is None:
+            return 0.0
+        end = self.since if self.phase is Phase.GONE else now
+        return self.offering.price * self.offering.billing.billed_s(end - self.launched_at) / 3600
+
+    def paid_ahead_s(self, now: float) -> float:
+        age_s = now - self.launched_at
+        return self.offering.billing.billed_s(age_s) - age_s

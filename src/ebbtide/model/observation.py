@@ -1,0 +1,104 @@
+"""What the scheduler and the provider report. What they cannot tell is None."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from ebbtide.model.actions import Result
+from ebbtide.model.demand import Running, Shape, Waiting
+from ebbtide.model.machine import Machine
+from ebbtide.model.offering import Offering
+from ebbtide.model.resources import NOTHING, Resources
+
+
+@dataclass(frozen=True)
+class Worker:
+    """A part of a node that a job must fit whole.
+
+    `refuses` are shapes that the scheduler will not put here, however much is free.
+    """
+
+    total: Resources
+    free: Resources
+    refuses: frozenset[Shape] = frozenset()
+
+
+@dataclass(frozen=True)
+class NodeReport:
+    """One node as the scheduler sees it.
+
+    `holds` say what ties the node down besides its jobs and its data, in words that follow "it".
+    """
+
+    workers: tuple[Worker, ...]
+    running: tuple[Running, ...] = ()
+    cordoned: bool = False
+    holds: tuple[str, ...] = ()
+    data_bytes: int | None = None
+    last_used_at: float | None = None
+    last_heard_at: float | None = None
+
+    @property
+    def jobs(self) -> int:
+        return sum(group.count for group in self.running)
+
+    @property
+    def load(self) -> Counter[Shape]:
+        load: Counter[Shape] = Counter()
+        for group in self.running:
+            load[group.shape] += group.count
+        return load
+
+    @property
+    def total(self) -> Resources:
+        return sum((worker.total for worker in self.workers), NOTHING)
+
+    @property
+    def free(self) -> Resources:
+        return sum((worker.free for worker in self.workers), NOTHING)
+
+    @property
+    def used(self) -> Resources:
+        return self.total - self.free
+
+
+@dataclass(frozen=True)
+class Observation:
+    """The scheduler's view. Nodes are keyed by our node ids, and static ones by any other name.
+
+    `memory_needed` is how many bytes of memory the cluster needs for the data it holds.
+    `queue_lag_s` is how long a job that has started may still show as waiting.
+    """
+
+    begun_at: float
+    waiting: tuple[Waiting, ...] = ()
+    nodes: Mapping[str, NodeReport] = field(default_factory=dict)
+    run_time_s: Mapping[str, float] = field(default_factory=dict)
+    memory_needed: int = 0
+    queue_lag_s: float = 0.0
+    complete: bool = True
+
+
+@dataclass(frozen=True)
+class Listing:
+    """The provider's view. A machine may be missing from it for `visibility_delay_s` after its launch."""
+
+    begun_at: float
+    machines: tuple[Machine, ...] = ()
+    visibility_delay_s: float = 0.0
+    complete: bool = True
+
+
+@dataclass(frozen=True)
+class Observed:
+    """All that one pass knows of the world.
+
+    The observation is None while the scheduler cannot be read. The listing is the last one that worked.
+    Each result is handed over once.
+    """
+
+    observation: Observation | None = None
+    listing: Listing | None = None
+    offerings: tuple[Offering, ...] | None = None
+    results: tuple[Result, ...] = ()
+    down: bool = False

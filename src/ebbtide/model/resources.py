@@ -1,0 +1,83 @@
+"""Amounts of named resources, with exact arithmetic."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator, Mapping
+
+from ebbtide.model import words
+
+CPU = "cpu"
+MEMORY = "memory"
+GPU = "gpu"
+IN_BYTES = frozenset({MEMORY, "disk"})
+
+# Amounts are whole millionths, so that ten jobs of 0.1 CPU fill one CPU exactly.
+_SCALE = 1_000_000
+
+
+class Resources(Mapping[str, float]):
+    """An immutable mapping of resource names to positive amounts. A name that is absent counts as zero."""
+
+    __slots__ = ("_units",)
+    _units: dict[str, int]
+
+    def __init__(self, amounts: Mapping[str, float] | None = None, /, **named: float) -> None:
+        merged = {**(amounts or {}), **named}
+        self._units = {name: max(1, round(amount * _SCALE)) for name, amount in merged.items() if amount > 0}
+
+    @classmethod
+    def _from_units(cls, units: Iterable[tuple[str, int]]) -> Resources:
+        resources = cls.__new__(cls)
+        resources._units = {name: amount for name, amount in units if amount > 0}
+        return resources
+
+    def __getitem__(self, name: str) -> float:
+        return self._units[name] / _SCALE
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(sorted(self._units, key=lambda name: (name != CPU, name != MEMORY, name)))
+
+    def __len__(self) -> int:
+        return len(self._units)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Resources) and self._units == other._units
+
+    def __hash__(self) -> int:
+        return hash(frozenset(self._units.items()))
+
+    def __add__(self, other: Resources) -> Resources:
+        names = self._units.keys() | other._units.keys()
+        return self._from_units((n, self._units.get(n, 0) + other._units.get(n, 0)) for n in names)
+
+    def __sub__(self, other: Resources) -> Resources:
+        """What is left. It stops at zero, because schedulers do overfill nodes."""
+        return self._from_units((n, amount - other._units.get(n, 0)) for n, amount in self._units.items())
+
+    def __mul__(self, count: int) -> Resources:
+        return self._from_units((name, amount * count) for name, amount in self._units.items())
+
+    def __floordiv__(self, parts: int) -> Resources:
+        return self._from_units((name, amount // parts) for name, amount in self._units.items())
+
+    def holds(self, need: Resources) -> float:
+        """How many times `need` fits in here: a whole number, or infinity if it asks for nothing."""
+        return min((self._units.get(n, 0) // amount for n, amount in need._units.items()), default=math.inf)
+
+    def share_of(self, total: Resources) -> float:
+        """The share that this takes of the resource it takes most of."""
+        return max((self._units.get(n, 0) / amount for n, amount in total._units.items()), default=0.0)
+
+    def __str__(self) -> str:
+        return ", ".join(f"{amount_text(name, amount)} {name}" for name, amount in self.items()) or "nothing"
+
+    def __repr__(self) -> str:
+        return f"Resources({dict(self)})"
+
+
+NOTHING = Resources()
+
+
+def amount_text(name: str, amount: float) -> str:
+    return words.size(amount) if name in IN_BYTES else f"{amount:.10g}"

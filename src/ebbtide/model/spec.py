@@ -1,0 +1,51 @@
+"""The part of a config that the policy acts on, with every default filled in."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from ebbtide.model.offering import Offering
+
+
+@dataclass(frozen=True)
+class NodeType:
+    """`declared` is the type as the config gives it; a provider may sell it in several zones and markets."""
+
+    declared: Offering
+    min: int
+    max: float
+
+
+@dataclass(frozen=True)
+class Limits:
+    min_nodes: int = 0
+    max_nodes: float = math.inf
+    cost_per_hour: float = math.inf
+    total_cost: float = math.inf
+
+
+@dataclass(frozen=True)
+class Scaling:
+    """A timeout of None follows the boot time of each node."""
+
+    interval_s: float
+    target_wait_s: float
+    idle_timeout_s: float | None
+    join_timeout_s: float | None
+    heartbeat_timeout_s: float
+    initial_nodes: int
+    target_utilization: float | None
+    default_type: str | None
+    launch_batch: int
+    max_pending: int
+
+
+@dataclass(frozen=True)
+class ClusterSpec:
+    """`digest` changes with any edit of the config, also one that the policy cannot see."""
+
+    name: str
+    node_types: Mapping[str, NodeType]
+    limits: Limits
+    scaling: Scaling
+    digest: str

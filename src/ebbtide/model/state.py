@@ -1,0 +1,93 @@
+"""What the policy remembers between passes, and what one pass produces."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from ebbtide.model.actions import Action
+from ebbtide.model.demand import Waiting
+from ebbtide.model.errors import Failure
+from ebbtide.model.node import Node
+
+
+@dataclass(frozen=True)
+class Setback:
+    """The launches of one offering that failed since the last one that worked."""
+
+    failure: Failure
+    message: str
+    at: float
+    retry_at: float
+    count: int
+
+
+@dataclass(frozen=True)
+class JoinRecord:
+    """The nodes of one type that failed to join since the last one that did."""
+
+    joined_at: float = 0.0
+    failures: int = 0
+    failed_at: float = 0.0
+    message: str = ""
+
+
+@dataclass(frozen=True)
+class Wait:
+    """Why a group of jobs is not running. It is stuck if nothing under way will serve it."""
+
+    jobs: Waiting
+    reason: str
+    stuck: bool = False
+
+
+@dataclass(frozen=True)
+class State:
+    """`id_prefix` differs between stores, so that a new store never reuses the id of an old machine.
+
+    `spent` is the cost of all nodes that are gone, and `spent_before` the part of it from before the cluster
+    last came up.
+    """
+
+    id_prefix: str
+    launches: int = 0
+    spent: float = 0.0
+    spent_before: float = 0.0
+    initial_size_reached: bool = False
+    down: bool = False
+    spec_digest: str = ""
+    nodes: Mapping[str, Node] = field(default_factory=dict)
+    setbacks: Mapping[str, Setback] = field(default_factory=dict)
+    joins: Mapping[str, JoinRecord] = field(default_factory=dict)
+
+    # Not stored: a restarted controller has to look again.
+    listed_at: float | None = None
+    watching_since: float | None = None
+    waits: tuple[Wait, ...] = ()
+    target: Mapping[str, int] = field(default_factory=dict)
+
+    def total_cost(self, now: float) -> float:
+        return self.spent + sum(node.cost(now) for node in self.nodes.values())
+
+    def bill(self, now: float) -> float:
+        return self.total_cost(now) - self.spent_before
+
+
+@dataclass(frozen=True)
+class Event:
+    """One line of the cluster's history: what happened to `subject`, and why."""
+
+    at: float
+    what: str
+    subject: str
+    reason: str
+    warning: bool = False
+
+
+@dataclass(frozen=True)
+class Decision:
+    """`wake_at` is the earliest moment at which the answer could change if nothing new is seen."""
+
+    state: State
+    actions: tuple[Action, ...]
+    events: tuple[Event, ...]
+    ended: tuple[Node, ...]
+    wake_at: float

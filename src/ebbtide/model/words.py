@@ -1,0 +1,29 @@
+"""Numbers as people read them, for reasons and reports."""
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def size(n_bytes: float) -> str:
+    for unit in ("B", "KiB", "MiB", "GiB"):
+        if n_bytes < 1024:
+            return f"{round(n_bytes, 2):g}{unit}"
+        n_bytes /= 1024
+    return f"{round(n_bytes, 2):g}TiB"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 10:
+        return f"{round(max(seconds, 0), 1):g}s"
+    minutes, rest = divmod(round(seconds), 60)
+    hours, minutes = divmod(minutes, 60)
+    parts = [(hours, "h"), (minutes, "m")] if hours else [(minutes, "m"), (rest, "s")]
+    return "".join(f"{number}{unit}" for number, unit in parts if number)
+
+
+def money(dollars: float) -> str:
+    """Cents, and finer below a dollar where the cents would hide something."""
+    if dollars >= 1:
+        return f"${dollars:,.2f}"
+    return "$" + f"{dollars:.4f}".removesuffix("0").removesuffix("0")
