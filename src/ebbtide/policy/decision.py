@@ -1,0 +1,99 @@
+"""One pass of the policy: fold in what was observed, then decide."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ebbtide.model.observation import Observation, Observed
+from ebbtide.model.offering import Offering
+from ebbtide.model.spec import ClusterSpec
+from ebbtide.model.state import Decision, State, Wait
+from ebbtide.policy import availability, reconcile, scale_down
+from ebbtide.policy.draft import Draft
+from ebbtide.policy.fleet import Fleet
+from ebbtide.policy.results import fold_result
+from ebbtide.policy.scale_up import launch_purchases
+from ebbtide.policy.sizing import make_plan
+
+STALE_AFTER_S = 30.0
+
+
+def resume(state: State, now: float) -> State:
+    """The stored state as a new controller takes it over: launches under way will never be answered."""
+    unanswered = [node for node in state.nodes.values() if node.launch_answered_at is None]
+    return replace(state, nodes={**state.nodes, **{n.id: replace(n, launch_answered_at=now) for n in unanswered}})
+
+
+def decide(spec: ClusterSpec, state: State, observed: Observed, now: float) -> Decision:
+    draft = Draft(spec, state, now)
+    _turn_over(draft, observed.down)
+    observation = _trusted(draft, observed.observation)
+    for result in observed.results:
+        fold_result(draft, result)
+    if observed.listing and observed.offerings is not None:
+        reconcile.fold_listing(draft, observed.listing, observed.offerings)
+
+    if observed.down:
+        scale_down.take_down(draft)
+        draft.state = replace(draft.state, waits=(), target={})
+    elif observation and draft.state.watching_since is not None:
+        reconcile.fold_observation(draft, observation, draft.state.watching_since)
+        # Until a whole listing has been seen, there may be machines of ours that nothing counts.
+        if draft.state.listed_at is not None and observed.offerings is not None:
+            _scale(draft, observation, observed.offerings)
+    scale_down.call_provider(draft)
+    return draft.finish()
+
+
+def _turn_over(draft: Draft, down: bool) -> None:
+    """Start afresh where the cluster comes up again, or its config was edited."""
+    state = draft.state
+    if state.down and not down:
+        state = replace(state, spent_before=state.spent, initial_size_reached=False)
+        availability.forgive(draft)
+    elif state.spec_digest != draft.spec.digest:
+        availability.forgive(draft)
+    draft.state = replace(state, down=down, spec_digest=draft.spec.digest)
+
+
+def _trusted(draft: Draft, observation: Observation | None) -> Observation | None:
+    """A failed, partial or stale observation is no observation: it never reads as empty or idle."""
+    stale_s = STALE_AFTER_S + draft.spec.scaling.interval_s
+    if observation is None or not observation.complete or draft.now - observation.begun_at > stale_s:
+        draft.state = replace(draft.state, watching_since=None)
+        return None
+    if draft.state.watching_since is None:
+        draft.state = replace(draft.state, watching_since=observation.begun_at)
+    return observation
+
+
+def _scale(draft: Draft, observation: Observation, offerings: Sequence[Offering]) -> None:
+    fleet = Fleet(draft, observation)
+    plan = make_plan(draft, fleet, observation, offerings)
+    target = Counter(draft.nodes[node_id].offering.node_type for node_id in plan.needed)
+    for purchase in plan.purchases:
+        target[purchase.offering.node_type] += purchase.count
+    _record_waits(draft, plan.waits)
+    draft.state = replace(draft.state, waits=tuple(plan.waits), target=dict(target))
+
+    scale_down.follow_plan(draft, fleet, plan)
+    scale_down.call_scheduler(draft, fleet, observation)
+    launch_purchases(draft, plan.purchases)
+    _wake_when_budget_ends(draft)
+
+
+def _record_waits(draft: Draft, waits: Sequence[Wait]) -> None:
+    known = {(wait.jobs.shape, wait.reason) for wait in draft.state.waits}
+    for wait in waits:
+        if (wait.jobs.shape, wait.reason) not in known:
+            draft.record("waiting", f"{wait.jobs.count:,} x {wait.jobs.shape}", wait.reason, warning=wait.stuck)
+
+
+def _wake_when_budget_ends(draft: Draft) -> None:
+    budget = draft.spec.limits.total_cost
+    if math.isfinite(budget):
+        left = budget - draft.state.total_cost(draft.now)
+        per_hour = sum(node.offering.price for node in draft.nodes.values())
+        if left > 0 and per_hour:
+            draft.wake(draft.now + 3600 * left / per_hour)

@@ -1,0 +1,66 @@
+"""A decision in the making: the one mutable thing in the policy, and it lives for one pass."""
+
+import math
+from dataclasses import replace
+
+from ebbtide.model.actions import Action
+from ebbtide.model.node import Node, Phase
+from ebbtide.model.spec import ClusterSpec
+from ebbtide.model.state import Decision, Event, State
+from ebbtide.policy.lifecycle import MOVES
+
+
+class Draft:
+    def __init__(self, spec: ClusterSpec, state: State, now: float) -> None:
+        self.spec = spec
+        self.now = now
+        self.nodes = dict(state.nodes)
+        self.setbacks = dict(state.setbacks)
+        self.joins = dict(state.joins)
+        self.state = replace(state, nodes=self.nodes, setbacks=self.setbacks, joins=self.joins)
+        self.actions: list[Action] = []
+        self._events: list[Event] = []
+        self._ended: list[Node] = []
+        self._wake_at = math.inf
+
+    def nodes_in(self, *phases: Phase) -> list[Node]:
+        return [node for node in self.nodes.values() if node.phase in phases]
+
+    def put(self, node: Node) -> Node:
+        self.nodes[node.id] = node
+        return node
+
+    def move(self, node: Node, phase: Phase, reason: str, *, warning: bool = False, quiet: bool = False) -> Node:
+        """Take a node to its next phase. A quiet move is one that another event already explains."""
+        if phase not in MOVES[node.phase]:
+            raise AssertionError(f"{node.id} cannot go from {node.phase.value} to {phase.value}")
+        node = self.put(replace(node, phase=phase, since=self.now, reason=reason, call_failures=0, retry_at=0))
+        if not quiet:
+            self.record(phase.value, f"{node.offering.name} {node.id}", reason, warning=warning)
+        if phase is Phase.GONE:
+            self._ended.append(self.nodes.pop(node.id))
+            self.state = replace(self.state, spent=self.state.spent + node.cost(self.now))
+        return node
+
+    def record(self, what: str, subject: str, reason: str, *, warning: bool = False) -> None:
+        self._events.append(Event(self.now, what, subject, reason, warning))
+
+    def wake(self, at: float) -> None:
+        self._wake_at = min(self._wake_at, max(at, self.now))
+
+    def due(self, at: float, *, seen_at: float | None = None) -> bool:
+        """Whether a moment has come, by the clock or by a report begun at `seen_at`. If not, wake then."""
+        if at <= (self.now if seen_at is None else seen_at):
+            return True
+        self.wake(at)
+        return False
+
+    def may_call(self, node: Node) -> bool:
+        return not node.calling and self.due(node.retry_at)
+
+    def call(self, node: Node, action: Action) -> None:
+        self.put(replace(node, calling=True))
+        self.actions.append(action)
+
+    def finish(self) -> Decision:
+        return Decision(self.state, tuple(self.actions), tuple(self._events), tuple(self._ended), self._wake_at)

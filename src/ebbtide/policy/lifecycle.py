@@ -1,0 +1,51 @@
+"""The life of a node: every legal move, and how long a node may take over each phase.
+
+- A machine can vanish at any time, so every phase leads to GONE. Only a listing or a failed launch shows it.
+- Only `down` goes straight to TERMINATING. Any other end passes through RELEASING, where the scheduler
+  has the last word on whether the node is empty.
+- A deadline counts only time in which the scheduler could be read.
+"""
+
+from ebbtide.model.node import Node, Phase
+from ebbtide.model.spec import Scaling
+
+_OUT = {Phase.RELEASING, Phase.TERMINATING, Phase.GONE}
+
+MOVES: dict[Phase, set[Phase]] = {
+    # Ends with the launch's answer. If that is lost or times out, a listing settles it.
+    Phase.REQUESTED: {Phase.BOOTING, Phase.GONE},
+    # These two share the join timeout.
+    Phase.BOOTING: {Phase.SETTING_UP, Phase.READY, *_OUT},
+    Phase.SETTING_UP: {Phase.READY, *_OUT},
+    # Cordoned once it has been spare for the idle timeout, or is over a limit.
+    Phase.READY: {Phase.CORDONED, Phase.MISSING, Phase.TERMINATING, Phase.GONE},
+    # The scheduler dropped it. Workers do restart, so it has the heartbeat timeout to come back.
+    Phase.MISSING: {Phase.READY, *_OUT},
+    # Lasts as long as its jobs do, which are never cut short.
+    Phase.CORDONED: {Phase.READY, *_OUT},
+    # The call is repeated until it is answered. A refusal leads back to CORDONED.
+    Phase.RELEASING: {Phase.CORDONED, Phase.TERMINATING, Phase.GONE},
+    # The call is repeated until the machine leaves the listing.
+    Phase.TERMINATING: {Phase.GONE},
+    Phase.GONE: set(),
+}
+
+REPEAT_TERMINATE_S = 30.0
+_LONGEST_BACKOFF_S = 60.0
+
+
+def join_timeout_s(node: Node, scaling: Scaling) -> float:
+    if scaling.join_timeout_s is not None:
+        return scaling.join_timeout_s
+    return 3 * node.offering.boot_s + 120
+
+
+def idle_timeout_s(node: Node, scaling: Scaling) -> float:
+    if scaling.idle_timeout_s is not None:
+        return scaling.idle_timeout_s
+    # Idling for as long as a boot takes costs at most twice what knowing the future would.
+    return max(node.offering.boot_s, 30.0)
+
+
+def backoff_s(failures: int, first_s: float = 1.0) -> float:
+    return min(first_s * 2.0 ** min(failures - 1, 16), _LONGEST_BACKOFF_S)

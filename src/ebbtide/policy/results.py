@@ -1,0 +1,76 @@
+"""Fold the answers to earlier actions into the state."""
+
+from dataclasses import replace
+
+from ebbtide.model.actions import Cordon, Launch, Release, Result, Terminate, Uncordon
+from ebbtide.model.errors import Failure
+from ebbtide.model.node import Node, Phase
+from ebbtide.policy import availability
+from ebbtide.policy.draft import Draft
+from ebbtide.policy.lifecycle import REPEAT_TERMINATE_S, backoff_s
+from ebbtide.policy.reconcile import machine_seen
+
+
+def fold_result(draft: Draft, result: Result) -> None:
+    action = result.action
+    if isinstance(action, Launch):
+        _launch_answered(draft, action, result)
+        return
+    if result.error:
+        subject = ", ".join(action.node_ids) if isinstance(action, Terminate) else action.node_id
+        what = f"{type(action).__name__.lower()} failed"
+        draft.record(what, subject, f"{result.error}; it will be tried again", warning=True)
+    match action:
+        case Terminate():
+            for node in _known(draft, action.node_ids):
+                node = _call_answered(draft, node, result)
+                if not result.error:
+                    draft.put(replace(node, retry_at=result.at + REPEAT_TERMINATE_S))
+        case Cordon() | Uncordon() | Release():
+            for node in _known(draft, (action.node_id,)):
+                # `down` does not wait for the scheduler, so this answer may come after it.
+                if node.phase is not Phase.TERMINATING:
+                    node = _call_answered(draft, node, result)
+                    if isinstance(action, Release) and not result.error:
+                        _release_answered(draft, node, result.refusal)
+
+
+def _known(draft: Draft, node_ids: tuple[str, ...]) -> list[Node]:
+    return [draft.nodes[node_id] for node_id in node_ids if node_id in draft.nodes]
+
+
+def _call_answered(draft: Draft, node: Node, result: Result) -> Node:
+    node = replace(node, calling=False, call_answered_at=result.at)
+    if result.error:
+        failures = node.call_failures + 1
+        node = replace(node, call_failures=failures, retry_at=result.at + backoff_s(failures))
+    return draft.put(node)
+
+
+def _release_answered(draft: Draft, node: Node, refusal: str | None) -> None:
+    if refusal is None:
+        draft.move(node, Phase.TERMINATING, "the scheduler has let go of it")
+        return
+    if node.ready_at is None:
+        node = replace(node, ready_at=draft.now)  # It joined at the last moment, and already has work.
+    node = draft.move(node, Phase.CORDONED, f"it cannot go yet: it {refusal}")
+    draft.put(replace(node, retry_at=draft.now + draft.spec.scaling.heartbeat_timeout_s))
+
+
+def _launch_answered(draft: Draft, launch: Launch, result: Result) -> None:
+    machines = {machine.node_id: machine for machine in result.machines}
+    unknown = result.error is not None and result.failure is Failure.OUTCOME_UNKNOWN
+    for node in _known(draft, launch.node_ids):
+        node = draft.put(replace(node, launch_answered_at=result.at))
+        if node.id in machines:
+            machine_seen(draft, node, machines[node.id])
+        elif node.phase is Phase.REQUESTED and not unknown:
+            draft.move(node, Phase.GONE, "its launch made no machine", quiet=True)
+
+    if result.error:
+        availability.launch_failed(draft, launch.offering, result.failure, result.error)
+    elif len(machines) < launch.count:
+        message = f"the provider started {len(machines)} of {launch.count}"
+        availability.launch_failed(draft, launch.offering, Failure.NO_CAPACITY, message)
+    else:
+        availability.launch_worked(draft, launch.offering)

@@ -1,0 +1,113 @@
+"""Give back the nodes that nothing needs: cordon, look again, release, terminate."""
+
+from collections import defaultdict
+from dataclasses import replace
+
+from ebbtide.model import words
+from ebbtide.model.actions import Cordon, Release, Terminate, Uncordon
+from ebbtide.model.node import Cause, Node, Phase
+from ebbtide.model.observation import Observation
+from ebbtide.policy.draft import Draft
+from ebbtide.policy.fleet import Fleet
+from ebbtide.policy.lifecycle import idle_timeout_s
+from ebbtide.policy.sizing import Plan
+
+
+def follow_plan(draft: Draft, fleet: Fleet, plan: Plan) -> None:
+    spare_since = _spare_since(draft, fleet, plan)
+    for node in fleet.staying:
+        if node.id in plan.needed:
+            _keep(draft, node, plan.needed[node.id])
+        elif node.id in plan.over_limit:
+            _drain_for_limit(draft, node, f"it is over a limit: {plan.over_limit[node.id]}")
+        elif node.phase is Phase.READY:
+            _cordon_when_due(draft, replace(node, spare_since=spare_since[node.id]), fleet, plan.crowded)
+
+
+def _keep(draft: Draft, node: Node, reason: str) -> None:
+    if node.phase is Phase.READY and (node.reason != reason or node.spare_since is not None):
+        draft.put(replace(node, reason=reason, spare_since=None))
+    elif node.phase is Phase.CORDONED:
+        node = draft.move(replace(node, cause=None, spare_since=None), Phase.READY, reason, quiet=True)
+        draft.record("uncordoned", f"{node.offering.name} {node.id}", reason)
+
+
+def _drain_for_limit(draft: Draft, node: Node, reason: str) -> None:
+    if node.phase is Phase.READY:
+        draft.move(replace(node, cause=Cause.LIMIT), Phase.CORDONED, reason)
+    elif node.phase in (Phase.BOOTING, Phase.SETTING_UP):
+        draft.move(replace(node, cause=Cause.LIMIT), Phase.RELEASING, reason)
+    elif node.phase is Phase.CORDONED and node.cause is not Cause.LIMIT:
+        draft.put(replace(node, cause=Cause.LIMIT, reason=reason))
+
+
+def _spare_since(draft: Draft, fleet: Fleet, plan: Plan) -> dict[str, float]:
+    """Since when each spare node counts as spare.
+
+    Nodes of one offering can stand in for each other, so they pool their clocks, and the oldest clock goes
+    to the node that is easiest to give back. Jobs that hop from node to node then keep one, not all.
+    """
+    pools = defaultdict(list)
+    for node in fleet.staying:
+        if node.phase is Phase.READY and node.id not in plan.over_limit:
+            pools[node.offering].append(node)
+    spare_since: dict[str, float] = {}
+    for nodes in pools.values():
+        clocks = sorted(draft.now if node.spare_since is None else node.spare_since for node in nodes)
+        # Jobs that came and went between two observations keep the last node of the pool.
+        used = (fleet.report(node).last_used_at for node in nodes if not fleet.report(node).jobs)
+        clocks[-1] = max([clocks[-1], *(at for at in used if at is not None)])
+        spare = sorted((node for node in nodes if node.id not in plan.needed), key=fleet.attachment)
+        spare_since |= {node.id: clock for node, clock in zip(spare, clocks, strict=False)}
+    return spare_since
+
+
+def _cordon_when_due(draft: Draft, node: Node, fleet: Fleet, crowded: bool) -> None:
+    assert node.spare_since is not None
+    timeout_s = idle_timeout_s(node, draft.spec.scaling)
+    busy = fleet.report(node).jobs > 0
+    spare = "other nodes have room for its work" if busy else "nothing needs it"
+    if draft.due(node.spare_since + timeout_s):
+        reason = f"{spare}, and it has been spare for {words.duration(draft.now - node.spare_since)}"
+    elif crowded and not busy:
+        reason = f"{spare}, and waiting jobs need its place under the limits"
+    else:
+        draft.put(replace(node, reason=f"{spare}; it is cordoned after {words.duration(timeout_s)} of that"))
+        return
+    draft.move(replace(node, cause=Cause.SURPLUS), Phase.CORDONED, reason)
+
+
+def call_scheduler(draft: Draft, fleet: Fleet, observation: Observation) -> None:
+    """Make the scheduler's view of each node match ours, so a lost call or a lost cordon mends itself."""
+    for node in draft.nodes_in(Phase.READY, Phase.CORDONED, Phase.RELEASING):
+        # A report begun before the last answer may not show what that call did.
+        if node.calling or observation.begun_at <= node.call_answered_at:
+            continue
+        report = fleet.report(node)
+        wanted = node.phase is Phase.CORDONED
+        if node.phase is Phase.RELEASING:
+            if draft.may_call(node):
+                draft.call(node, Release(node.id))
+        elif report.workers and report.cordoned != wanted:
+            if draft.may_call(node):
+                draft.call(node, Cordon(node.id) if wanted else Uncordon(node.id))
+        elif wanted and not report.jobs and not fleet.silent(node) and draft.may_call(node):
+            data = f"; its {words.size(report.data_bytes)} of data moves first" if report.data_bytes else ""
+            draft.call(draft.move(node, Phase.RELEASING, f"it runs no job{data}"), Release(node.id))
+
+
+def take_down(draft: Draft) -> None:
+    """A node that is only requested has no machine to end yet; it is taken once it has."""
+    for node in list(draft.nodes.values()):
+        if node.phase not in (Phase.REQUESTED, Phase.TERMINATING):
+            node = replace(node, cause=Cause.DOWN, calling=False)
+            draft.move(node, Phase.TERMINATING, "the cluster is going down")
+
+
+def call_provider(draft: Draft) -> None:
+    nodes = [node for node in draft.nodes_in(Phase.TERMINATING) if draft.may_call(node)]
+    if nodes:
+        machine_ids = tuple(node.machine_id for node in nodes if node.machine_id)
+        draft.actions.append(Terminate(tuple(node.id for node in nodes), machine_ids))
+        for node in nodes:
+            draft.put(replace(node, calling=True))
