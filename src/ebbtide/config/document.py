@@ -1,0 +1,165 @@
+"""YAML text to plain values and their line numbers.
+
+It is built from the parser's events, so no tag can run code, and a hostile file is refused as soon as it
+passes a limit and not after it has been expanded.
+"""
+
+import codecs
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML, events
+from ruamel.yaml.error import MarkedYAMLError
+from ruamel.yaml.reader import ReaderError
+
+from ebbtide.model import words
+from ebbtide.model.errors import ConfigError
+
+MAX_BYTES = 512 * 1024
+MAX_DEPTH = 32
+MAX_VALUES = 200_000
+
+Location = tuple[str | int, ...]
+
+
+@dataclass
+class Document:
+    """A value and, for a mapping or a list, its parts. `size` counts values with aliases expanded."""
+
+    line: int
+    value: Any
+    parts: dict[str | int, "Document"] = field(default_factory=dict)
+    size: int = 1
+    depth: int = 0
+
+    def line_of(self, location: Location) -> int:
+        """The line of the deepest part of a location that exists."""
+        part = self.parts.get(location[0]) if location else None
+        return part.line_of(location[1:]) if part else self.line
+
+
+def read_text(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise ConfigError(f"{path}: cannot read it: {error.strerror}") from None
+    if len(data) > MAX_BYTES:
+        raise ConfigError(f"{path}: a config may have {words.size(MAX_BYTES)} at most")
+    try:
+        return data.decode("utf-16" if data[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8-sig")
+    except UnicodeDecodeError:
+        return data.decode("cp1252", errors="replace")
+
+
+def parse(text: str, source: str) -> Document:
+    # Text copied from a web page is indented with no-break spaces.
+    text = re.sub(r"(?m)^[ \xa0]+|(?<=:)\xa0", lambda match: " " * len(match[0]), text)
+    try:
+        return _Builder(YAML(typ="safe", pure=True).parse(text), source).document()
+    except MarkedYAMLError as error:
+        mark = error.problem_mark or error.context_mark
+        problem = "YAML does not allow a tab here; use spaces" if "'\\t'" in str(error.problem) else error.problem
+        if error.context_mark and error.context_mark.line != mark.line:
+            problem += f" ({error.context} that starts on line {error.context_mark.line + 1})"
+        raise ConfigError(f"{source}:{mark.line + 1}: not valid YAML: {problem}") from None
+    except ReaderError as error:
+        line = text.count("\n", 0, error.position) + 1
+        raise ConfigError(f"{source}:{line}: not a text file: it has the character {error.character:#04x}") from None
+    except (AssertionError, ValueError, OverflowError) as error:
+        # The parser reports an unknown %YAML version and an impossible escape in these ways.
+        raise ConfigError(f"{source}: not valid YAML: {error}") from None
+
+
+class _Builder:
+    def __init__(self, stream: Iterator[Any], source: str) -> None:
+        self._stream = stream
+        self._source = source
+        self._anchors: dict[str, Document] = {}
+        self._values = 0
+
+    def document(self) -> Document:
+        found = Document(1, None)
+        for event in self._stream:
+            if isinstance(event, events.NodeEvent):
+                document = self._build(event, 0)
+                if found.value is None:
+                    found = document
+                elif document.value is not None:
+                    raise self._error(event, "a second YAML document starts here; a config is one")
+        return found
+
+    def _error(self, event: Any, problem: str) -> ConfigError:
+        return ConfigError(f"{self._source}:{event.start_mark.line + 1}: {problem}")
+
+    def _count(self, event: Any, values: int, depth: int) -> None:
+        self._values += values
+        if self._values > MAX_VALUES:
+            raise self._error(event, f"a config may have {MAX_VALUES:,} values at most, with aliases expanded")
+        if depth > MAX_DEPTH:
+            raise self._error(event, f"a config may nest {MAX_DEPTH} levels at most")
+
+    def _build(self, event: Any, depth: int) -> Document:
+        if isinstance(event, events.AliasEvent):
+            if event.anchor not in self._anchors:
+                raise self._error(event, f"the alias *{event.anchor} has no finished anchor before it")
+            target = self._anchors[event.anchor]
+            self._count(event, target.size, depth + target.depth)
+            return target
+        if event.tag not in (None, "tag:yaml.org,2002:str"):
+            raise self._error(event, f"YAML tags are not allowed in a config, and this is one: {event.tag}")
+        before = self._values
+        self._count(event, 1, depth)
+        line = event.start_mark.line + 1
+        if isinstance(event, events.ScalarEvent):
+            document = Document(line, event.value if event.style or event.tag else _plain(event.value))
+        elif isinstance(event, events.SequenceStartEvent):
+            items = [self._build(item, depth + 1) for item in self._until_end()]
+            document = Document(line, [item.value for item in items], dict(enumerate(items)))
+        else:
+            parts = self._mapping(depth)
+            document = Document(line, {key: part.value for key, part in parts.items()}, parts)
+        document.size = self._values - before
+        document.depth = max((part.depth + 1 for part in document.parts.values()), default=0)
+        if event.anchor:
+            self._anchors[event.anchor] = document
+        return document
+
+    def _until_end(self) -> Iterator[Any]:
+        for event in self._stream:
+            if isinstance(event, events.CollectionEndEvent):
+                return
+            yield event
+
+    def _mapping(self, depth: int) -> dict[str | int, Document]:
+        own: dict[str | int, Document] = {}
+        for key in self._until_end():
+            if not isinstance(key, events.ScalarEvent):
+                raise self._error(key, "a key must be plain text")
+            if key.value in own:
+                raise self._error(key, f"duplicate key {key.value!r}: it is on line {own[key.value].line} too")
+            part = self._build(next(self._stream), depth + 1)
+            own[key.value] = Document(key.start_mark.line + 1, part.value, part.parts, part.size, part.depth)
+        merged: dict[str | int, Document] = {}
+        if merge := own.pop("<<", None):
+            for base in reversed(merge.parts.values()) if isinstance(merge.value, list) else [merge]:
+                if not isinstance(base.value, dict):
+                    raise ConfigError(f"{self._source}:{merge.line}: '<<' takes a mapping, or a list of them")
+                merged |= base.parts
+        return merged | own
+
+
+def _plain(text: str) -> object:
+    """An unquoted scalar, as YAML 1.2 reads it. `007` stays text, so that nothing is silently octal."""
+    if text in ("", "~", "null", "Null", "NULL"):
+        return None
+    if text.lower() in ("true", "false"):
+        return text.lower() == "true"
+    if re.fullmatch(r"[-+]?(0|[1-9][0-9_]{0,30})", text):
+        return int(text.replace("_", ""))
+    if len(text) < 40 and re.fullmatch(r"[-+]?(\d+\.\d*|\.\d+)([eE][-+]?\d+)?", text):
+        return float(text)
+    return text

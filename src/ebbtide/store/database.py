@@ -1,0 +1,198 @@
+"""The SQLite store: intent before each call, history after it, and the commands that steer a controller."""
+
+import json
+import secrets
+import sqlite3
+import string
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from importlib import resources
+from pathlib import Path
+from typing import Any, TypeVar
+
+from ebbtide.model.errors import EbbtideError
+from ebbtide.model.node import Cause, Phase
+from ebbtide.model.state import Decision, Event, State
+from ebbtide.store import rows
+from ebbtide.store.rows import Row
+
+FORMAT = 1
+EVENTS_KEPT = 50_000
+GONE_NODES_KEPT = 50_000
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class LastRun:
+    """Enough of the last config to find the cluster's machines when the file is broken or gone."""
+
+    config_path: str | None
+    scheduler_address: str | None
+    provider: dict[str, Any]
+
+
+class Store:
+    """Safe to share between threads. With no path it lives in memory."""
+
+    def __init__(self, path: Path | None = None) -> None:
+        self._name = str(path or ":memory:")
+        self._lock = threading.Lock()
+        with self._errors():
+            self._db = sqlite3.connect(self._name, timeout=10, isolation_level=None, check_same_thread=False)
+            try:
+                self._prepare()
+            except BaseException:
+                self._db.close()
+                raise
+
+    def _prepare(self) -> None:
+        self._db.row_factory = sqlite3.Row
+        (found,) = self._db.execute("PRAGMA user_version").fetchone()
+        if found > FORMAT:
+            raise EbbtideError(f"{self._name} has format {found}, from a newer ebbtide; this one reads {FORMAT}")
+        # A launch id must be on the disk before its call is made, even if the power fails.
+        self._db.execute("PRAGMA synchronous = FULL")
+        if found:
+            return
+        self._db.execute("PRAGMA journal_mode = WAL")
+        with self._transaction():
+            if not self._db.execute("PRAGMA user_version").fetchone()[0]:
+                for statement in resources.files("ebbtide.store").joinpath("schema.sql").read_text().split(";\n"):
+                    self._db.execute(statement)
+                prefix = "".join(secrets.choice(string.ascii_lowercase) for _ in range(5))
+                self._put("cluster", {"one": 1, "id_prefix": prefix})
+                self._db.execute(f"PRAGMA user_version = {FORMAT}")
+
+    def close(self) -> None:
+        with self._lock:
+            self._db.close()
+
+    def load(self) -> State:
+        with self._transaction("DEFERRED"):
+            live = self._select("nodes WHERE phase != ? ORDER BY serial", Phase.GONE.value)
+            return rows.to_cluster(
+                self._select("cluster")[0],
+                nodes={row["id"]: rows.to_node(row) for row in live},
+                setbacks={row["offering"]: rows.to_setback(row) for row in self._select("setbacks")},
+                joins={row["node_type"]: rows.to_join_record(row) for row in self._select("joins")},
+            )
+
+    def commit(self, before: State, decision: Decision) -> None:
+        """Write what a pass changed, all or nothing."""
+        after = decision.state
+        with self._transaction():
+            if rows.from_cluster(after) != rows.from_cluster(before):
+                self._put("cluster", rows.from_cluster(after))
+            for node in (*decision.ended, *after.nodes.values()):
+                old = before.nodes.get(node.id)
+                if old is not node and (old is None or rows.from_node(old) != rows.from_node(node)):
+                    self._put("nodes", rows.from_node(node))
+            self._sync("setbacks", "offering", before.setbacks, after.setbacks, rows.from_setback)
+            self._sync("joins", "node_type", before.joins, after.joins, asdict)
+            self._append(decision.events)
+            if decision.ended:
+                self._db.execute(
+                    "DELETE FROM nodes WHERE phase = ? AND serial <= (SELECT max(serial) FROM nodes) - ?",
+                    (Phase.GONE.value, GONE_NODES_KEPT),
+                )
+
+    def record(self, event: Event) -> None:
+        with self._transaction():
+            self._append([event])
+
+    def events(self, last: int) -> list[Event]:
+        with self._transaction("DEFERRED"):
+            found = self._select("events ORDER BY serial DESC LIMIT ?", last)
+        return [Event(r["at"], r["what"], r["subject"], r["reason"], bool(r["warning"])) for r in reversed(found)]
+
+    def count_gone(self, since: float, cause: Cause) -> int:
+        with self._transaction("DEFERRED"):
+            query = "SELECT count(*) FROM nodes WHERE phase = ? AND since >= ? AND cause = ?"
+            return int(self._db.execute(query, (Phase.GONE.value, since, cause.value)).fetchone()[0])
+
+    def remember(self, run: LastRun) -> None:
+        with self._transaction():
+            self._db.execute(
+                "UPDATE cluster SET config_path = ?, scheduler_address = ?, provider = ?",
+                (_storable(run.config_path), run.scheduler_address, json.dumps(run.provider)),
+            )
+
+    def last_run(self) -> LastRun | None:
+        with self._transaction("DEFERRED"):
+            row = self._select("cluster")[0]
+        if row["provider"] is None:
+            return None
+        return LastRun(row["config_path"], row["scheduler_address"], json.loads(row["provider"]))
+
+    def request_down(self, now: float) -> None:
+        with self._transaction():
+            self._db.execute("INSERT OR IGNORE INTO commands VALUES ('down', ?)", (now,))
+
+    def withdraw_down(self) -> None:
+        with self._transaction():
+            self._db.execute("DELETE FROM commands WHERE name = 'down'")
+
+    def down_requested(self) -> bool:
+        with self._transaction("DEFERRED"):
+            return bool(self._select("commands WHERE name = 'down'"))
+
+    def publish(self, report: Mapping[str, Any]) -> None:
+        with self._transaction():
+            self._put("status", {"one": 1, "report": json.dumps(report)})
+
+    def published(self) -> dict[str, Any] | None:
+        with self._transaction("DEFERRED"):
+            found = self._select("status")
+        return json.loads(found[0]["report"]) if found else None
+
+    @contextmanager
+    def _errors(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.Error as error:
+            raise EbbtideError(f"cannot use the store {self._name}: {error}") from error
+
+    @contextmanager
+    def _transaction(self, mode: str = "IMMEDIATE") -> Iterator[None]:
+        with self._lock, self._errors(), self._db:
+            self._db.execute(f"BEGIN {mode}")
+            yield
+
+    def _select(self, source: str, *values: object) -> list[Row]:
+        return [dict(row) for row in self._db.execute(f"SELECT * FROM {source}", values)]
+
+    def _put(self, table: str, row: Row) -> None:
+        """Insert or update, by the row's first column."""
+        key, *others = row
+        self._db.execute(
+            f"INSERT INTO {table} ({', '.join(row)}) VALUES ({', '.join('?' * len(row))}) "
+            f"ON CONFLICT ({key}) DO UPDATE SET {', '.join(f'{c} = excluded.{c}' for c in others)}",
+            [_storable(value) for value in row.values()],
+        )
+
+    def _sync(
+        self,
+        table: str,
+        key: str,
+        before: Mapping[str, T],
+        after: Mapping[str, T],
+        to_row: Callable[[T], Row],
+    ) -> None:
+        for name in before.keys() - after.keys():
+            self._db.execute(f"DELETE FROM {table} WHERE {key} = ?", (name,))
+        for name, value in after.items():
+            if before.get(name) != value:
+                self._put(table, {key: name} | to_row(value))
+
+    def _append(self, events: Iterable[Event]) -> None:
+        for event in events:
+            self._put("events", {"serial": None} | asdict(event))
+            self._db.execute("DELETE FROM events WHERE serial <= last_insert_rowid() - ?", (EVENTS_KEPT,))
+
+
+def _storable(value: object) -> object:
+    # One stray surrogate in a job's name or an error's text would otherwise fail every pass.
+    return value.encode(errors="replace").decode() if isinstance(value, str) else value

@@ -1,0 +1,79 @@
+-- Format 1. Times are seconds since 1970, money is dollars.
+
+CREATE TABLE cluster (
+    one INTEGER PRIMARY KEY CHECK (one = 1),
+    id_prefix TEXT NOT NULL,
+    launches INTEGER NOT NULL DEFAULT 0,
+    spent REAL NOT NULL DEFAULT 0,          -- by every node that is gone, also those pruned from `nodes`
+    spent_before REAL NOT NULL DEFAULT 0,
+    initial_size_reached INTEGER NOT NULL DEFAULT 0,
+    down INTEGER NOT NULL DEFAULT 0,
+    spec_digest TEXT NOT NULL DEFAULT '',
+    config_path TEXT,
+    scheduler_address TEXT,                 -- NULL for a scheduler that ebbtide starts
+    provider TEXT                           -- the config's section as JSON, so that `down` needs no config
+);
+
+-- Intent and history in one: a row is written before its launch is sent, and stays once the node is gone.
+CREATE TABLE nodes (
+    id TEXT NOT NULL UNIQUE,
+    node_type TEXT NOT NULL,
+    zone TEXT,
+    market TEXT NOT NULL,
+    resources TEXT NOT NULL,                -- JSON: name to amount
+    workers INTEGER NOT NULL,
+    price REAL NOT NULL,
+    boot_s REAL NOT NULL,
+    billing_period_s REAL NOT NULL,
+    billing_minimum_s REAL NOT NULL,
+    phase TEXT NOT NULL,
+    since REAL NOT NULL,
+    reason TEXT NOT NULL,
+    cause TEXT,
+    launched_at REAL NOT NULL,
+    launch_answered_at REAL,
+    machine_id TEXT,
+    output TEXT,
+    ready_at REAL,
+    spare_since REAL,
+    serial INTEGER PRIMARY KEY
+);
+CREATE INDEX nodes_by_phase ON nodes (phase, since);
+
+CREATE TABLE setbacks (
+    offering TEXT PRIMARY KEY,
+    failure TEXT NOT NULL,
+    message TEXT NOT NULL,
+    at REAL NOT NULL,
+    retry_at REAL NOT NULL,
+    count INTEGER NOT NULL
+);
+
+CREATE TABLE joins (
+    node_type TEXT PRIMARY KEY,
+    joined_at REAL NOT NULL,
+    failures INTEGER NOT NULL,
+    failed_at REAL NOT NULL,
+    message TEXT NOT NULL
+);
+
+CREATE TABLE events (
+    serial INTEGER PRIMARY KEY,
+    at REAL NOT NULL,
+    what TEXT NOT NULL,
+    subject TEXT NOT NULL,
+    reason TEXT NOT NULL,
+    warning INTEGER NOT NULL
+);
+
+-- Written by other processes, for the controller's next pass.
+CREATE TABLE commands (
+    name TEXT PRIMARY KEY,
+    at REAL NOT NULL
+);
+
+-- The controller's latest report as JSON. It can be made anew, so it never needs a migration.
+CREATE TABLE status (
+    one INTEGER PRIMARY KEY CHECK (one = 1),
+    report TEXT NOT NULL
+);

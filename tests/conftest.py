@@ -1,0 +1,24 @@
+import pytest
+from hypothesis import settings
+
+pytest.register_assert_rewrite("support")
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def state_dir(tmp_path, monkeypatch):
+    """No test sees the user's own clusters."""
+    folder = tmp_path.resolve() / "state"
+    monkeypatch.setenv("EBBTIDE_STATE_DIR", str(folder))
+    return folder
+
+
+@pytest.fixture
+def sandbox(tmp_path, monkeypatch):
+    from support.real import Sandbox
+
+    made = Sandbox(tmp_path, monkeypatch)
+    yield made
+    made.clean_up()
