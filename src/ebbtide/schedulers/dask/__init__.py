@@ -1,0 +1,1 @@
+"""Dask, read and drained from outside, with no change to how it is started."""

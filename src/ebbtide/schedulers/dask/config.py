@@ -1,0 +1,89 @@
+"""The `scheduler` section for Dask."""
+
+import json
+import re
+import ssl
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import Field, field_validator, model_validator
+
+from ebbtide.config.sections import ExistingFile, Home, SchedulerConfig, Section, problem
+from ebbtide.config.units import Number, shown
+from ebbtide.model.adapters import Scheduler
+
+# Dask's dashboards listen on every interface unless they are told otherwise.
+LOOPBACK_DASHBOARD = ("--dashboard-address", "127.0.0.1:0")
+
+
+class TlsConfig(Section):
+    ca_file: ExistingFile
+    cert: ExistingFile
+    key: ExistingFile | None = None
+
+    @model_validator(mode="after")
+    def _usable(self) -> "TlsConfig":
+        try:
+            context = ssl.create_default_context(cafile=self.ca_file)
+        except OSError as error:
+            raise problem(f"{self.ca_file} holds no certificate: {error}", "ca_file") from None
+        try:
+            context.load_cert_chain(self.cert, self.key, password="")
+        except OSError as error:
+            raise problem(f"expected a PEM certificate with its unencrypted key: {error}", "cert") from None
+        return self
+
+    def flags(self) -> list[str]:
+        key = ["--tls-key", str(self.key)] if self.key else []
+        return ["--tls-ca-file", str(self.ca_file), "--tls-cert", str(self.cert), *key]
+
+
+class DaskConfig(SchedulerConfig):
+    tls: TlsConfig | None = None
+    data_share: Annotated[Number, Field(ge=0.01)] = 0.6
+    worker_options: list[Annotated[str, Field(coerce_numbers_to_str=True)]] = Field(default_factory=list)
+
+    @field_validator("address")
+    @classmethod
+    def _host_and_port(cls, address: str | None) -> str | None:
+        if address is None:
+            return None
+        match = re.fullmatch(r"((tcp|tls)://)?(\w[\w.-]*|\[[\da-fA-F:.]+\]):(?P<port>[0-9]{1,5})/?", address.strip())
+        if not match or not 0 < int(match["port"]) < 65536:
+            raise ValueError(f"expected an address such as tcp://10.0.0.5:8786 or tls://..., not {shown(address)}")
+        return match[0].removesuffix("/")
+
+    @model_validator(mode="after")
+    def _tls_is_used(self) -> "DaskConfig":
+        if self.tls and self.address and self.address.startswith("tcp://"):
+            raise problem("with a tls section, the address must start with tls://", "address")
+        return self
+
+    @property
+    def protocol(self) -> str:
+        return "tls" if self.tls else "tcp"
+
+    def head_command(self, home: Home) -> list[str]:
+        _scheduler_file(home).unlink(missing_ok=True)
+        return [
+            *(sys.executable, "-m", "distributed.cli.dask_scheduler"),
+            *("--host", "127.0.0.1", "--port", "0", "--protocol", self.protocol, *LOOPBACK_DASHBOARD),
+            *("--scheduler-file", str(_scheduler_file(home))),
+            *(self.tls.flags() if self.tls else []),
+        ]
+
+    def head_address(self, home: Home) -> str | None:
+        try:
+            return str(json.loads(_scheduler_file(home).read_text())["address"])
+        except (FileNotFoundError, ValueError):
+            return None
+
+    def build(self, home: Home, address: str) -> Scheduler:
+        from ebbtide.schedulers.dask.adapter import DaskScheduler
+
+        return DaskScheduler(self, home, address if "://" in address else f"{self.protocol}://{address}")
+
+
+def _scheduler_file(home: Home) -> Path:
+    return home.folder / "dask-scheduler.json"

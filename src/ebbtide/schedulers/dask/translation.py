@@ -1,0 +1,95 @@
+"""Between Dask's terms and ours."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from ebbtide.model.demand import Running, Shape, Waiting
+from ebbtide.model.observation import NodeReport, Observation, Worker
+from ebbtide.model.offering import Market, Offering
+from ebbtide.model.resources import CPU, GPU, MEMORY, NOTHING, Resources
+
+ON_DEMAND = "on_demand"
+# Dask tells `gpu` from `GPU`, and users write both.
+_OUR_NAME = {name.upper(): name for name in (CPU, MEMORY, GPU)}
+_LARGEST = 1e18
+
+Needs = Iterable[tuple[str, float]]
+
+
+def threads(offering: Offering) -> int:
+    return max(1, math.floor(offering.per_worker[CPU]))
+
+
+def advertised(offering: Offering) -> dict[str, float]:
+    """The resources that one worker of a node announces."""
+    resources = dict(offering.per_worker)
+    resources |= {theirs: resources[ours] for theirs, ours in _OUR_NAME.items() if ours in resources}
+    if offering.market is Market.ON_DEMAND:
+        resources[ON_DEMAND] = threads(offering)
+    return resources
+
+
+def shape_of(kind: str, needs: Needs, *, seceded: bool = False) -> Shape:
+    amounts = _in_our_names(needs)
+    spot_ok = not amounts.pop(ON_DEMAND, 0)
+    if not seceded:
+        # A task takes a whole thread, however little it asks for.
+        amounts[CPU] = max(1.0, amounts.get(CPU, 0))
+    return Shape(Resources(amounts), kind, spot_ok)
+
+
+def _in_our_names(amounts: Needs) -> dict[str, float]:
+    # Dask takes infinity, for a worker that should never run out of something.
+    return {_OUR_NAME.get(name, name): min(amount, _LARGEST) for name, amount in amounts if amount > 0}
+
+
+def observation(report: Mapping[str, Any], now: float, data_share: float) -> Observation:
+    counts: Counter[tuple[Shape, bool]] = Counter()
+    since: dict[tuple[Shape, bool], float] = {}
+    restricted = []
+    for kind, needs, pinned, count, waited_s in report["waiting"]:
+        shape = shape_of(kind, needs)
+        counts[shape, pinned] += count
+        since[shape, pinned] = min(since.get((shape, pinned), now), now - waited_s)
+        restricted.append((shape, needs))
+    by_node = defaultdict(list)
+    for worker in report["workers"]:
+        by_node[worker["node"]].append(worker)
+        restricted += [(shape_of(kind, needs), needs) for kind, needs, *_ in worker["running"]]
+    asked = {(shape, tuple(map(tuple, needs))) for shape, needs in restricted if needs}
+    return Observation(
+        begun_at=now,
+        waiting=tuple(Waiting(shape, n, since[shape, pinned], pinned) for (shape, pinned), n in counts.items()),
+        nodes={node: _node(workers, asked, now) for node, workers in by_node.items()},
+        run_time_s={kind: seconds for kind, seconds in report["run_times"].items() if seconds > 0},
+        memory_needed=math.ceil(report["data"] / data_share),
+    )
+
+
+def _node(workers: list[Mapping[str, Any]], asked: set[tuple[Shape, Any]], now: float) -> NodeReport:
+    running = []
+    parts = []
+    for worker in workers:
+        amounts = {MEMORY: worker["memory_limit"]} | _in_our_names(worker["resources"].items())
+        amounts.pop(ON_DEMAND, None)
+        free = total = Resources(amounts | {CPU: max(worker["threads"], 0)})
+        for kind, needs, seceded, count, age_s in worker["running"]:
+            shape = shape_of(kind, needs, seceded=seceded)
+            running.append(Running(shape, count, now - age_s))
+            free -= shape.resources * count
+        # A worker that we did not start may have the threads for `cpu: 2` and yet not announce `cpu`.
+        has = worker["resources"]
+        refuses = frozenset(shape for shape, needs in asked if any(has.get(n, -1) < need for n, need in needs))
+        parts.append(Worker(total, free if worker["open"] else NOTHING, refuses))
+    idle = [worker["idle_s"] for worker in workers if worker["idle_s"] is not None]
+    return NodeReport(
+        workers=tuple(parts),
+        running=tuple(running),
+        cordoned=any(worker["cordoned"] for worker in workers),
+        holds=tuple(sorted({hold for worker in workers for hold in worker["holds"]})),
+        data_bytes=sum(worker["data"] for worker in workers),
+        last_used_at=now if running else now - min(idle) if idle else None,
+        last_heard_at=now - max(worker["silent_s"] for worker in workers),
+    )

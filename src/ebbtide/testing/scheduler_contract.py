@@ -1,0 +1,117 @@
+"""What the policy relies on in every scheduler.
+
+Subclass `SchedulerContract` in a pytest module, and give it a `bed` fixture that cleans up after itself.
+"""
+
+import asyncio
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable
+
+from ebbtide.model.adapters import Scheduler
+from ebbtide.model.observation import Observation
+from ebbtide.model.offering import Offering
+from ebbtide.model.resources import CPU, Resources
+from ebbtide.testing.bed import Bed
+
+TWO_CPUS = Offering("two", Resources(cpu=2, memory=2**30))
+
+
+class SchedulerBed(Bed, ABC):
+    @abstractmethod
+    def scheduler(self) -> Scheduler:
+        """An adapter for a scheduler that starts each test with no nodes and no jobs."""
+
+    @abstractmethod
+    def start_node(self, node_id: str, offering: Offering) -> None: ...
+
+    @abstractmethod
+    def submit(self, count: int) -> None:
+        """Queue jobs of one CPU that run until `finish_jobs`, and leave no data behind."""
+
+    @abstractmethod
+    def finish_jobs(self) -> None:
+        """Let every job end, as soon as it has started."""
+
+    @abstractmethod
+    def starts(self) -> int:
+        """How often a job has been started."""
+
+    def run(self, scenario: Callable[[Scheduler], Awaitable[None]]) -> None:
+        async def and_close() -> None:
+            scheduler = self.scheduler()
+            try:
+                await scenario(scheduler)
+            finally:
+                await scheduler.close()
+
+        asyncio.run(and_close())
+
+    async def sees(self, scheduler: Scheduler, waiting: int, running: dict[str, int]) -> Observation:
+        """Wait for exactly these nodes, each with this many jobs, and this many jobs in the queue."""
+        return await self.eventually(
+            scheduler.observe,
+            lambda seen: (
+                sum(group.count for group in seen.waiting) == waiting
+                and {node_id: report.jobs for node_id, report in seen.nodes.items()} == running
+            ),
+        )
+
+    async def started(self, count: int) -> None:
+        async def starts(now: float) -> int:
+            return self.starts()
+
+        assert await self.eventually(starts, lambda seen: seen >= count) == count
+
+
+class SchedulerContract:
+    def test_equal_jobs_are_one_group_and_running_ones_leave_it(self, bed: SchedulerBed) -> None:
+        async def scenario(scheduler: Scheduler) -> None:
+            bed.submit(5)
+            (group,) = (await bed.sees(scheduler, 5, {})).waiting
+            assert group.shape.resources == Resources(cpu=1)
+            bed.start_node("a1-0", TWO_CPUS)
+            report = (await bed.sees(scheduler, 3, {"a1-0": 2})).nodes["a1-0"]
+            assert (report.total, report.free.get(CPU, 0)) == (TWO_CPUS.resources, 0)
+
+        bed.run(scenario)
+
+    def test_a_cordoned_node_finishes_its_jobs_and_starts_no_more(self, bed: SchedulerBed) -> None:
+        async def scenario(scheduler: Scheduler) -> None:
+            bed.start_node("a1-0", TWO_CPUS)
+            bed.submit(5)
+            await bed.started(2)
+            await scheduler.cordon("a1-0")
+            await bed.sees(scheduler, 3, {"a1-0": 2})
+            bed.finish_jobs()
+            assert (await bed.sees(scheduler, 3, {"a1-0": 0})).nodes["a1-0"].cordoned
+            await scheduler.uncordon("a1-0")
+            assert not (await bed.sees(scheduler, 0, {"a1-0": 0})).nodes["a1-0"].cordoned
+            await bed.started(5)
+
+        bed.run(scenario)
+
+    def test_release_is_refused_until_the_last_job_has_ended(self, bed: SchedulerBed) -> None:
+        async def scenario(scheduler: Scheduler) -> None:
+            bed.start_node("a1-0", TWO_CPUS)
+            bed.submit(1)
+            await bed.started(1)
+            assert await scheduler.release("a1-0") is not None
+            bed.finish_jobs()
+            await bed.eventually(lambda _: scheduler.release("a1-0"), lambda refusal: refusal is None)
+            await bed.sees(scheduler, 0, {})
+            assert await scheduler.release("a1-0") is None
+            assert bed.starts() == 1
+
+        bed.run(scenario)
+
+    def test_a_node_released_before_it_joined_gets_no_job(self, bed: SchedulerBed) -> None:
+        async def scenario(scheduler: Scheduler) -> None:
+            bed.submit(3)
+            assert await scheduler.release("a1-0") is None
+            bed.start_node("a1-0", TWO_CPUS)
+            await bed.sees(scheduler, 3, {"a1-0": 0})
+            bed.start_node("a1-1", TWO_CPUS)
+            await bed.started(2)
+            await bed.sees(scheduler, 1, {"a1-0": 0, "a1-1": 2})
+
+        bed.run(scenario)
