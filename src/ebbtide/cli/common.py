@@ -1,0 +1,71 @@
+"""What the commands share: options, exit statuses and JSON output."""
+
+import json
+import re
+import signal
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from ebbtide.model.errors import ConfigError, EbbtideError
+
+DEFAULT_CONFIG = Path("ebbtide.yaml")
+FAILED = 1
+BAD_INPUT = 2
+
+ConfigPath = Annotated[Path, typer.Argument(metavar="CONFIG", help="The config file.")]
+ClusterName = Annotated[
+    str | None,
+    typer.Argument(
+        metavar="CLUSTER",
+        help="A config file or a cluster's name. Default: ebbtide.yaml, or the only cluster.",
+    ),
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object, and nothing else, on stdout.")]
+StateDir = Annotated[
+    Path | None,
+    typer.Option(
+        metavar="DIR", help="Where clusters keep their state. Default: $EBBTIDE_STATE_DIR, or the platform's."
+    ),
+]
+
+
+def print_json(value: Mapping[str, Any]) -> None:
+    print(json.dumps(value, indent=2))
+
+
+def printable(text: str) -> str:
+    """Text from jobs and files must not steer the terminal."""
+    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)
+
+
+def say(text: str) -> None:
+    print(printable(text), file=sys.stderr, flush=True)
+
+
+@contextmanager
+def plain_errors(as_json: bool, **also: object) -> Iterator[None]:
+    """Turn a failure into a message and an exit status. `also` goes into the JSON form of the message."""
+    try:
+        yield
+    except (EbbtideError, OSError, KeyboardInterrupt) as error:
+        if isinstance(error, BrokenPipeError):
+            raise
+        message = str(error) or "interrupted"
+        say(f"error: {message}")
+        if as_json:
+            print_json({**also, "error": message})
+        raise typer.Exit(BAD_INPUT if isinstance(error, ConfigError) else FAILED) from None
+
+
+def stop_as_on_ctrl_c() -> None:
+    """A service manager's SIGTERM and a closed terminal get the same clean stop as Ctrl-C."""
+    # A shell starts background jobs with SIGINT ignored, and Python would leave it so.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # Not under nohup.
+        signal.signal(signal.SIGHUP, signal.default_int_handler)

@@ -1,0 +1,142 @@
+"""`demo`: a real Dask cluster on this computer, through the same path as any other."""
+
+from __future__ import annotations
+
+import contextlib
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import typer
+
+from ebbtide.cli import common
+from ebbtide.cli.common import AsJson, plain_errors, print_json
+from ebbtide.model import words
+from ebbtide.model.errors import EbbtideError
+from ebbtide.model.state import Event
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+    from ebbtide.controller.service import Service
+
+GIB = 2**30
+_PATIENCE_S = 180.0
+
+# The sizes and prices are made up, and the tasks only sleep, so any computer can run this.
+CONFIG = {
+    "name": "demo",
+    "scheduler": {"type": "dask"},
+    "provider": {"type": "local", "boot_delay": "1s"},
+    "node_types": {
+        "small": {"resources": {"cpu": 4, "memory": "8GiB"}, "price": 0.17},
+        "highmem": {"resources": {"cpu": 4, "memory": "32GiB"}, "price": 0.25},
+        "gpu": {"resources": {"cpu": 2, "memory": "16GiB", "gpu": 1}, "price": 0.95, "max": 2},
+    },
+    "limits": {"max_nodes": 5},
+    "scaling": {"idle_timeout": "3s"},
+}
+
+
+@dataclass(frozen=True)
+class Tasks:
+    kind: str
+    count: int
+    seconds: float
+    resources: dict[str, float] | None = None
+
+
+BURSTS = (
+    ("a burst of small tasks", [Tasks("parse", 12, 5)]),
+    (
+        "large-memory and GPU tasks join the small ones",
+        [Tasks("join", 4, 6, {"memory": 14 * GIB}), Tasks("train", 4, 4, {"gpu": 1}), Tasks("score", 6, 3)],
+    ),
+    ("a last GPU task", [Tasks("evaluate", 1, 6, {"gpu": 1})]),
+)
+
+
+def demo(as_json: AsJson = False) -> None:
+    """Watch a real Dask cluster grow and shrink on this computer. It takes about a minute."""
+    from distributed import Client
+
+    from ebbtide.config.loading import load_mapping
+    from ebbtide.controller.service import Service
+
+    common.stop_as_on_ctrl_c()
+    started = time.monotonic()
+    with plain_errors(as_json), tempfile.TemporaryDirectory(prefix="ebbtide-demo-") as folder:
+        service = Service(load_mapping(CONFIG), Path(folder).resolve())
+        try:
+            with _screen(service, as_json) as show, Client(service.scheduler.address) as client:
+                tasks_done = _play(client, service, show)
+                final_nodes = service.status["nodes"]
+        finally:
+            service.request_down()
+            service.wait()
+
+    outcome = {
+        "peak_nodes": service.peak_nodes,
+        "final_nodes": final_nodes,
+        "tasks_done": tasks_done,
+        "bill": service.status["bill"],
+        "seconds": time.monotonic() - started,
+    }
+    if as_json:
+        print_json(outcome)
+    else:
+        typer.echo(
+            f"\n{tasks_done} tasks done in {words.duration(outcome['seconds'])}, on up to {service.peak_nodes} "
+            f"nodes, and back to {final_nodes}. The bill, at the demo's pretend prices: {words.money(outcome['bill'])}"
+        )
+
+
+def _play(client: Client, service: Service, show: Callable[[str], None]) -> int:
+    def wait(note: str, until: Callable[[], bool]) -> None:
+        deadline = time.monotonic() + _PATIENCE_S
+        while not until():
+            if time.monotonic() > deadline:
+                raise EbbtideError(f"the demo made no progress for {words.duration(_PATIENCE_S)}, at: {note}")
+            show(note)
+            time.sleep(0.2)
+
+    def burst(note: str, groups: list[Tasks]) -> int:
+        futures: list[Any] = []
+        for tasks in groups:
+            keys = [f"{tasks.kind}-{index}" for index in range(tasks.count)]
+            futures += client.map(time.sleep, [tasks.seconds] * tasks.count, key=keys, resources=tasks.resources)
+        wait(note, lambda: all(future.done() for future in futures))
+        done = len(client.gather(futures))
+        for future in futures:
+            future.release()  # A result that someone still wants keeps a node.
+        return done
+
+    done = sum(burst(f"Step {n} of 4: {note}", groups) for n, (note, groups) in enumerate(BURSTS, start=1))
+    wait("Step 4 of 4: nothing is left to do, so the tide goes out", lambda: not service.status["nodes"])
+    return done
+
+
+@contextlib.contextmanager
+def _screen(service: Service, as_json: bool) -> Iterator[Callable[[str], None]]:
+    """A live view on a terminal, and a line for each event anywhere else."""
+    from rich.live import Live
+
+    from ebbtide.cli import view
+
+    console = view.console(stderr=as_json)
+    if not console.is_terminal or console.is_dumb_terminal:
+        with view.following(view.print_event):
+            yield lambda note: None
+        return
+
+    events: list[Event] = []
+    with view.following(events.append), Live(console=console, auto_refresh=False) as live:
+
+        def show(note: str) -> None:
+            live.update(view.live_status(service.status, note, events, console.height), refresh=True)
+
+        yield show
+        show("Done.")

@@ -1,0 +1,49 @@
+"""Which cluster a command means."""
+
+import contextlib
+import re
+from pathlib import Path
+
+from ebbtide.cli.common import DEFAULT_CONFIG, say
+from ebbtide.config.loading import Loaded, load_file
+from ebbtide.config.schema import NAME
+from ebbtide.model.errors import ConfigError, EbbtideError
+from ebbtide.store.folder import Folder, state_root
+
+
+def find_cluster(given: str | None, state_dir: Path | None) -> tuple[Folder, Loaded | None]:
+    """A config that is broken or gone must not keep anyone from seeing or ending their machines."""
+    root = state_root(state_dir)
+    known = Folder.all_in(root)
+    if given is None and not DEFAULT_CONFIG.exists() and len(known) == 1:
+        return known[0], None
+    path = Path(given or DEFAULT_CONFIG)
+    if given and re.fullmatch(NAME, given) and not path.is_file() and Folder(root, given).has_store():
+        return Folder(root, given), None
+
+    from_file = [folder for folder in known if _config_path(folder) == str(path.resolve())]
+    running = [folder for folder in from_file if folder.holder()]
+    try:
+        loaded = load_file(path)
+    except ConfigError as error:
+        if len(found := running or from_file) == 1:
+            say(f"warning: {error}\nGoing by what cluster {found[0].home.cluster} last ran with.")
+            return found[0], None
+        if path.exists():
+            raise
+        names = ", ".join(folder.home.cluster for folder in known) or "none"
+        raise ConfigError(f"there is no config file or cluster {str(path)!r}; clusters in {root}: {names}") from None
+    if (
+        len(running) == 1
+        and running[0].home.cluster != loaded.spec.name
+        and not Folder(root, loaded.spec.name).holder()
+    ):
+        return running[0], None  # The name was edited while it ran.
+    return Folder(root, loaded.spec.name), loaded
+
+
+def _config_path(folder: Folder) -> str | None:
+    with contextlib.suppress(EbbtideError), contextlib.closing(folder.open_store()) as store:
+        if (last := store.last_run()) and last.config_path:
+            return str(Path(last.config_path).resolve())
+    return None

@@ -1,0 +1,166 @@
+"""`run` and `down`."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from ebbtide.cli import common
+from ebbtide.cli.common import AsJson, ClusterName, ConfigPath, StateDir, plain_errors, print_json, say
+from ebbtide.model import words
+from ebbtide.model.errors import ConfigError
+
+if TYPE_CHECKING:
+    from ebbtide.controller.service import Service
+
+_COMMAND_GRACE_S = 5.0
+
+
+def run(
+    config: ConfigPath = common.DEFAULT_CONFIG,
+    command: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[-- COMMAND...]", help="A command to run against the cluster."),
+    ] = None,
+    as_json: AsJson = False,
+    state_dir: StateDir = None,
+) -> None:
+    """Scale a cluster until Ctrl-C, or for as long as a command runs.
+
+    If the config names no scheduler address, a scheduler is started. When the command ends, the cluster goes
+    to zero. Without a command, Ctrl-C stops only the controller, and the nodes stay.
+    """
+    from ebbtide.cli import view
+    from ebbtide.config.loading import load_file
+    from ebbtide.controller.service import Service
+    from ebbtide.store.folder import state_root
+
+    common.stop_as_on_ctrl_c()
+    if "--" in sys.argv and sys.argv[sys.argv.index("--") + 1 :] == [str(config), *(command or [])]:
+        config, command = common.DEFAULT_CONFIG, [str(config), *(command or [])]  # `ebbtide run -- COMMAND`
+    with plain_errors(as_json), view.following(view.print_event):
+        loaded = load_file(config)
+        if command and not shutil.which(command[0]):
+            raise ConfigError(f"cannot run {command[0]!r}: no such program, or it is not executable")
+        service = Service(loaded, state_root(state_dir))
+        exit_status = None
+        try:
+            say(f"Scaling cluster {loaded.spec.name}; its scheduler is at {service.scheduler.address}")
+            if command:
+                exit_status = _run_and_go_down(service, command, as_json)
+            _wait(service)
+        except KeyboardInterrupt:
+            service.request_stop()
+            _wait(service)
+
+    report = service.status
+    if as_json:
+        print_json(
+            {
+                "peak_nodes": service.peak_nodes,
+                "final_nodes": report["nodes"],
+                "bill": report["bill"],
+                "command_status": exit_status,
+            }
+        )
+    say(_farewell(service, config, state_dir))
+    if command and (exit_status != 0 or report["nodes"]):
+        raise typer.Exit(common.FAILED)
+
+
+def _wait(service: Service) -> None:
+    while not service.wait(0.2):  # An endless wait cannot be interrupted on Windows.
+        pass
+
+
+def _run_and_go_down(service: Service, command: list[str], as_json: bool) -> int | None:
+    """The command's exit status, or None if it was cut short."""
+    child = None
+    try:
+        environment = {**os.environ, **service.scheduler.client_environment()}
+        child = subprocess.Popen(command, env=environment, stdout=sys.stderr if as_json else None)
+        while (status := child.poll()) is None:
+            if service.wait(0.05):
+                say("The cluster was taken down, so the command is stopped.")
+                return None
+        if status:
+            say(f"The command ended with status {status}.")
+        return status
+    except OSError as error:
+        say(f"error: cannot run {command[0]!r}: {error.strerror}")
+        return None
+    except KeyboardInterrupt:
+        say("Interrupted: taking the cluster down. Press Ctrl-C again to leave it as it is.")
+        return None
+    finally:
+        if child:
+            _stop(child)
+        service.request_down()
+
+
+def _stop(child: subprocess.Popen[bytes]) -> None:
+    try:
+        try:
+            child.wait(1)  # A terminal's Ctrl-C has reached it too.
+        except subprocess.TimeoutExpired:
+            child.terminate()
+            child.wait(_COMMAND_GRACE_S)
+    except subprocess.TimeoutExpired:
+        pass
+    finally:
+        child.kill()
+
+
+def _farewell(service: Service, config: Path, state_dir: Path | None) -> str:
+    report = service.status
+    bill = f"The bill{'' if report['down'] else ' so far'} is {words.money(report['bill'])}."
+    left = []
+    if report["nodes"]:
+        types = ", ".join(f"{t['nodes']} {name}" for name, t in report["node_types"].items() if t["nodes"])
+        left.append(f"{words.counted(report['nodes'], 'node')} ({types}) at {words.money(report['cost_per_hour'])}/h")
+    if service.head.running():
+        left.append(f"the scheduler at {service.scheduler.address}")
+    if not left:
+        return f"{'The cluster is down' if report['down'] else 'Stopped'}. Nothing is left running. {bill}"
+    arguments = shlex.join([str(config), *(["--state-dir", str(state_dir)] if state_dir else [])])
+    return (
+        f"Stopped. Still running: {' and '.join(left)}. {bill}\n"
+        f"  To carry on:    ebbtide run {arguments}\n"
+        f"  To end it all:  ebbtide down {arguments}"
+    )
+
+
+def down(
+    cluster: ClusterName = None,
+    timeout: Annotated[str, typer.Option(metavar="TIME", help="How long to keep trying.")] = "10m",
+    as_json: AsJson = False,
+    state_dir: StateDir = None,
+) -> None:
+    """End every node now, whatever it runs, and the scheduler if ebbtide started it."""
+    from ebbtide.cli import view
+    from ebbtide.cli.finding import find_cluster
+    from ebbtide.config import units
+    from ebbtide.controller.down import take_down
+
+    with plain_errors(as_json), view.following(view.print_event):
+        try:
+            timeout_s = units.duration(timeout)
+        except ValueError as error:
+            raise ConfigError(f"--timeout: {error}") from None
+        outcome = take_down(*find_cluster(cluster, state_dir), timeout_s)
+    if as_json:
+        print_json(outcome)
+    elif outcome["down"]:
+        ended = words.counted(outcome["terminated"], "node")
+        print(f"Cluster {outcome['name']} is down: {ended} ended. The bill is {words.money(outcome['bill'])}.")
+    if not outcome["down"]:
+        left = words.counted(outcome["nodes"], "known node")
+        say(f"error: the cluster is not down after {timeout}, with {left} left; run `ebbtide down` again")
+        raise typer.Exit(common.FAILED)

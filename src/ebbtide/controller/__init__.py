@@ -1,0 +1,1 @@
+"""The controller: a synchronous step, and the shell that feeds it from real adapters."""

@@ -1,0 +1,34 @@
+"""Carry out one action. Whatever happens, the outcome is a Result."""
+
+from collections.abc import Callable
+
+from ebbtide.model.actions import Action, Cordon, Launch, Release, Result, Terminate, Uncordon
+from ebbtide.model.adapters import Provider, Scheduler
+from ebbtide.model.errors import ProviderError, explain
+
+
+async def perform(
+    action: Action, provider: Provider, scheduler: Scheduler | None, clock: Callable[[], float]
+) -> Result:
+    """There is no scheduler only while going down, when the policy does nothing but terminate."""
+    try:
+        if isinstance(action, Terminate):
+            await provider.terminate(action.machine_ids)
+            return Result(action, clock())
+        assert scheduler is not None
+        match action:
+            case Launch():
+                machines = await provider.launch(action, scheduler.worker_command(action.offering))
+                return Result(action, clock(), machines=tuple(machines))
+            case Release():
+                refusal = await scheduler.release(action.node_id)
+                return Result(action, clock(), refusal=refusal)
+            case Cordon():
+                await scheduler.cordon(action.node_id)
+            case Uncordon():
+                await scheduler.uncordon(action.node_id)
+        return Result(action, clock())
+    except ProviderError as error:
+        return Result(action, clock(), explain(error), error.failure)
+    except Exception as error:
+        return Result(action, clock(), explain(error))

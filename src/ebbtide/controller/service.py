@@ -1,0 +1,120 @@
+"""A controller on a thread of its own, with the lock, the store and the scheduler that it needs."""
+
+import asyncio
+import contextlib
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from pathlib import Path
+
+from ebbtide.config.loading import Loaded
+from ebbtide.config.sections import ProviderConfig, SchedulerConfig
+from ebbtide.controller.head import Head
+from ebbtide.controller.health import log
+from ebbtide.controller.shell import Shell
+from ebbtide.controller.status import Status
+from ebbtide.model import words
+from ebbtide.model.errors import ConfigError
+from ebbtide.model.state import Event
+from ebbtide.store.database import LastRun, Store
+from ebbtide.store.folder import Folder
+
+
+class Service:
+    """Starts at once. Its own event loop lets it serve callers that have none, or have one that is busy."""
+
+    def __init__(self, loaded: Loaded, state_root: Path) -> None:
+        config = loaded.config
+        if config.scheduler is None or config.provider is None:
+            key, example = ("provider", "local") if config.scheduler else ("scheduler", "dask")
+            raise ConfigError(f"{loaded.path or 'config'}: running needs a {key}, such as `{key}: {{type: {example}}}`")
+        self.folder = Folder(state_root, config.name)
+        self.head = Head(self.folder.home)
+        self._connected: Future[asyncio.AbstractEventLoop] = Future()
+        self._finished = threading.Event()
+        self._failure: BaseException | None = None
+        home = self.folder.home
+
+        with contextlib.ExitStack() as undo:
+            self.folder.lock()
+            undo.callback(self.folder.unlock)
+            self._store = undo.enter_context(contextlib.closing(self.folder.open_store()))
+            _take_over(self._store, loaded, config.scheduler, config.provider)
+            for warning in loaded.warnings:
+                log(Event(time.time(), "warning", "config", warning, warning=True))
+            if not self.head.running():
+                undo.callback(self.head.stop)
+            address = config.scheduler.address or self.head.start(config.scheduler)
+            self.scheduler = config.scheduler.build(home, address)
+            provider = config.provider.build(home)
+            self._shell = Shell(loaded.spec, home, self._store, provider, self.scheduler, loaded)
+            undo.pop_all()
+        threading.Thread(target=self._work, name="ebbtide", daemon=True).start()
+        try:
+            self._loop = self._connected.result()
+        except KeyboardInterrupt:
+            self._shell.stop()
+            raise
+
+    @property
+    def status(self) -> Status:
+        return self._shell.status
+
+    @property
+    def peak_nodes(self) -> int:
+        return self._shell.peak_nodes
+
+    def wait(self, timeout_s: float | None = None) -> bool:
+        """Whether the controller has ended."""
+        finished = self._finished.wait(timeout_s)
+        if finished and self._failure:
+            raise self._failure
+        return finished
+
+    def request_down(self) -> None:
+        """End every node, then the scheduler that ebbtide started, then the controller."""
+        self._in_loop(self._shell.go_down)
+
+    def request_stop(self) -> None:
+        """End the controller alone."""
+        self._in_loop(self._shell.stop)
+
+    def _in_loop(self, call: Callable[[], None]) -> None:
+        with contextlib.suppress(RuntimeError):  # The loop has closed, so the controller has ended.
+            self._loop.call_soon_threadsafe(call)
+
+    def _work(self) -> None:
+        try:
+            asyncio.run(self._serve())
+            if self._shell.done:
+                self.head.stop()
+        except BaseException as error:
+            self._failure = error
+        finally:
+            self._store.close()
+            self.folder.unlock()
+            self._finished.set()
+            if not self._connected.done() and self._failure:
+                self._connected.set_exception(self._failure)
+
+    async def _serve(self) -> None:
+        try:
+            await self._shell.connect()
+            self._connected.set_result(asyncio.get_running_loop())
+            await self._shell.run()
+        finally:
+            await self.scheduler.close()
+
+
+def _take_over(store: Store, loaded: Loaded, scheduler: SchedulerConfig, provider: ProviderConfig) -> None:
+    last, nodes = store.last_run(), len(store.load().nodes)
+    # Under another scheduler or provider they would look lost, although they may be running jobs.
+    if last and nodes and (last.scheduler_address, last.provider["type"]) != (scheduler.address, provider.type):
+        raise ConfigError(
+            f"cluster {loaded.spec.name!r} still has {words.counted(nodes, 'node')} from a run with another "
+            f"scheduler address or provider; end them first with `ebbtide down {loaded.spec.name}`"
+        )
+    path = str(loaded.path) if loaded.path else None
+    store.remember(LastRun(path, scheduler.address, provider.model_dump(mode="json")))
+    store.withdraw_down()

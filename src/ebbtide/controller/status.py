@@ -1,0 +1,150 @@
+"""The state of a cluster as one JSON object of bounded size. `docs/commands.md` lists its keys."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from statistics import fmean
+from typing import Any
+
+from ebbtide.model.node import Cause, Node, Phase
+from ebbtide.model.observation import NodeReport, Observation
+from ebbtide.model.resources import NOTHING
+from ebbtide.model.spec import ClusterSpec
+from ebbtide.model.state import State, Wait
+from ebbtide.policy.availability import pause_reason
+from ebbtide.store.database import Store
+
+Status = dict[str, Any]
+
+RECENT_S = 1800
+_MOST_LISTED = 200
+_MOST_OVERDUE = 5
+_COUNTED_AS = {
+    Phase.REQUESTED: "pending",
+    Phase.BOOTING: "booting",
+    Phase.SETTING_UP: "setting_up",
+    Phase.MISSING: "missing",
+    Phase.CORDONED: "draining",
+    Phase.RELEASING: "draining",
+    Phase.TERMINATING: "terminating",
+}
+_COUNTS = ("pending", "booting", "setting_up", "in_use", "idle", "missing", "draining", "terminating")
+
+
+def describe(
+    spec: ClusterSpec,
+    state: State,
+    store: Store,
+    now: float,
+    observation: Observation | None = None,
+    scheduler: str | None = None,
+    problems: Mapping[str, str] | None = None,
+) -> Status:
+    reports = observation.nodes if observation else {}
+    nodes = list(state.nodes.values())
+    counts = Counter(_counted_as(node, reports.get(node.id)) for node in nodes)
+    failed = store.count_gone(now - RECENT_S, Cause.FAILED) + sum(node.cause is Cause.FAILED for node in nodes)
+    total = sum((report.total for report in reports.values()), NOTHING)
+    used = sum((report.used for report in reports.values()), NOTHING)
+    silent_s = {name: now - r.last_heard_at for name, r in reports.items() if r.last_heard_at is not None}
+    idle_s = (_idle_s(node, reports.get(node.id), now) for node in nodes)
+    waits = sorted(state.waits, key=lambda wait: (not wait.stuck, -wait.jobs.count))
+    return {
+        "name": spec.name,
+        "at": now,
+        "scheduler": scheduler,
+        "healthy": not problems,
+        "problems": dict(problems or {}),
+        "down": state.down and not nodes,
+        "nodes": len(nodes),
+        "target": sum(state.target.values()),
+        "static_nodes": len(reports.keys() - state.nodes.keys()),
+        "counts": {name: counts[name] for name in _COUNTS} | {"failed": failed},
+        "node_types": _node_types(spec, state),
+        "resources": {name: {"used": used.get(name, 0), "total": amount} for name, amount in total.items()},
+        "idle_s": _spread(seconds for seconds in idle_s if seconds is not None),
+        "heartbeat_age_s": _spread(silent_s.values()),
+        "most_overdue": [
+            {"id": name, "heartbeat_age_s": silent_s[name]}
+            for name in sorted(silent_s, key=lambda name: -silent_s[name])[:_MOST_OVERDUE]
+        ],
+        "jobs_running": sum(report.jobs for report in reports.values()),
+        "jobs_waiting": sum(wait.jobs.count for wait in waits),
+        "waiting": [_wait(wait, observation, now) for wait in waits[:_MOST_LISTED]],
+        "unavailable": _unavailable(state, now),
+        "cost_per_hour": round(sum(node.offering.price for node in nodes), 9),
+        "bill": state.bill(now),
+        "node_list": [
+            _node(node, reports.get(node.id), now)
+            for node in sorted(nodes, key=lambda node: node.phase is Phase.READY)[:_MOST_LISTED]
+        ],
+    }
+
+
+def _counted_as(node: Node, report: NodeReport | None) -> str:
+    # With no report, nothing shows that a node is idle.
+    return _COUNTED_AS.get(node.phase) or ("idle" if report and not report.jobs else "in_use")
+
+
+def _idle_s(node: Node, report: NodeReport | None, now: float) -> float | None:
+    if report is None or node.ready_at is None:
+        return None
+    return 0.0 if report.jobs else max(0.0, now - (report.last_used_at or node.ready_at))
+
+
+def _spread(values: Iterable[float]) -> Mapping[str, float] | None:
+    values = list(values)
+    return {"least": min(values), "mean": fmean(values), "most": max(values)} if values else None
+
+
+def _node_types(spec: ClusterSpec, state: State) -> Status:
+    nodes = Counter(node.offering.node_type for node in state.nodes.values())
+    pending = Counter(node.offering.node_type for node in state.nodes.values() if node.phase is Phase.REQUESTED)
+    return {
+        name: {"nodes": nodes[name], "target": state.target.get(name, 0), "pending": pending[name]}
+        for name in dict.fromkeys([*spec.node_types, *nodes])
+    }
+
+
+def _wait(wait: Wait, observation: Observation | None, now: float) -> Status:
+    shape = wait.jobs.shape
+    return {
+        "kind": shape.kind,
+        "resources": dict(shape.resources),
+        "count": wait.jobs.count,
+        "waited_s": now - wait.jobs.since,
+        "run_time_s": observation.run_time_s.get(shape.kind) if observation else None,
+        "reason": wait.reason,
+        "stuck": wait.stuck,
+    }
+
+
+def _unavailable(state: State, now: float) -> list[Status]:
+    failed = [
+        {"offering": name, "at": setback.at, "reason": f"{setback.failure.value}: {setback.message}"}
+        for name, setback in state.setbacks.items()
+        if now < setback.at + RECENT_S
+    ]
+    paused = [
+        {"offering": name, "at": record.failed_at, "reason": reason}
+        for name, record in state.joins.items()
+        if (reason := pause_reason(record, now))
+    ]
+    return [*failed, *paused][:_MOST_LISTED]
+
+
+def _node(node: Node, report: NodeReport | None, now: float) -> Status:
+    heard_at = report.last_heard_at if report else None
+    return {
+        "id": node.id,
+        "node_type": node.offering.node_type,
+        "state": node.phase.value,
+        "reason": node.reason,
+        "price": node.offering.price,
+        "age_s": now - node.launched_at,
+        "total": dict(report.total if report else node.offering.resources),
+        "free": dict(report.free) if report else None,
+        "jobs": report.jobs if report else None,
+        "data_bytes": report.data_bytes if report else None,
+        "idle_s": _idle_s(node, report, now),
+        "heartbeat_age_s": None if heard_at is None else now - heard_at,
+    }

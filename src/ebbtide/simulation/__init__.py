@@ -1,0 +1,1 @@
+"""A cloud and a scheduler on virtual time, and a shell that drives the real controller step against them."""

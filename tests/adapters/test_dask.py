@@ -1,0 +1,235 @@
+"""The Dask adapter against a real, unmodified scheduler and real workers."""
+
+import asyncio
+import sys
+import time
+from dataclasses import replace
+
+import pytest
+from distributed import Client, fire_and_forget, wait
+
+from ebbtide.config.sections import Home
+from ebbtide.model.errors import AlreadyRunningError
+from ebbtide.model.machine import NODE_ID
+from ebbtide.model.resources import Resources
+from ebbtide.schedulers.dask import adapter
+from ebbtide.schedulers.dask.config import DaskConfig
+from ebbtide.testing.scheduler_contract import TWO_CPUS, SchedulerBed, SchedulerContract
+
+from support import GIB, shape, tasks, wait_until
+
+pytestmark = pytest.mark.dask
+
+ONE_GPU = replace(TWO_CPUS, resources=Resources(cpu=4, memory=GIB, gpu=1))
+
+
+class DaskBed(SchedulerBed):
+    def __init__(self, sandbox):
+        self.sandbox = sandbox
+        self.address = sandbox.start_scheduler()
+        self.client = Client(self.address)
+        self.gate = tasks.Gate(sandbox.folder)
+
+    def scheduler(self, state="state"):
+        return DaskConfig(type="dask").build(Home("test", self.sandbox.folder / state), self.address)
+
+    def start_node(self, node_id, offering):
+        command = [part.replace(NODE_ID, node_id) for part in self.scheduler().worker_command(offering)]
+        self.sandbox.start(*command, *(["--no-nanny"] if offering.workers == 1 else []))
+
+    def submit(self, count):
+        fire_and_forget(self.gate.submit(self.client, count))
+
+    def finish_jobs(self):
+        self.gate.open()
+
+    def starts(self):
+        return self.gate.starts()
+
+    def workers_of(self, node_id):
+        workers = self.client.scheduler_info(n_workers=-1)["workers"]
+        return [address for address, info in workers.items() if info["name"].startswith(f"{node_id}@")]
+
+
+@pytest.fixture
+def bed(sandbox):
+    made = DaskBed(sandbox)
+    yield made
+    made.client.close()
+
+
+class TestDask(SchedulerContract):
+    pass
+
+
+def test_demand_is_every_ready_task_wherever_it_waits_read_as_shapes(bed):
+    async def scenario(scheduler):
+        bed.start_node("a1-0", TWO_CPUS)
+        await bed.sees(scheduler, 0, {"a1-0": 0})
+        first = bed.gate.submit(bed.client, 2, "first")
+        await bed.started(2)
+        futures = [
+            bed.gate.submit(bed.client, 300, "queued"),
+            bed.gate.submit(bed.client, 500, "assigned", resources={"cpu": 2, "MEMORY": GIB // 2}),
+            bed.gate.submit(bed.client, 7, "unrunnable", resources={"GPU": 1, "on_demand": 1}),
+            bed.gate.submit(bed.client, 3, "pinned", workers=bed.workers_of("a1-0")),
+            bed.client.submit(len, first, key="blocked"),
+        ]
+        seen = await bed.sees(scheduler, 810, {"a1-0": 2})
+        assert {(group.shape, group.count, group.pinned) for group in seen.waiting} == {
+            (shape(kind="queued"), 300, False),
+            (shape(cpu=2, memory_gib=0.5, kind="assigned"), 500, False),
+            (shape(gpu=1, kind="unrunnable", spot_ok=False), 7, False),
+            (shape(kind="pinned"), 3, True),
+        }
+        assert seen.nodes["a1-0"].holds == ("has tasks that can run nowhere else",)
+        bed.client.cancel(futures)
+        assert (await bed.sees(scheduler, 0, {"a1-0": 2})).nodes["a1-0"].holds == ()
+
+    bed.run(scenario)
+
+
+def test_run_times_come_by_task_prefix_and_held_data_is_demand_for_memory(bed):
+    async def scenario(scheduler):
+        bed.start_node("a1-0", TWO_CPUS)
+        await bed.sees(scheduler, 0, {"a1-0": 0})
+        nap = bed.client.submit(time.sleep, 0.2, key="nap-1")
+        data = bed.client.scatter(b"x" * 6_000_000)
+        wait(nap)
+        waiting = bed.client.submit(time.sleep, 1, key="nap-2", resources={"gpu": 1})
+        seen = await bed.sees(scheduler, 1, {"a1-0": 0})
+        assert seen.run_time_s.keys() == {"nap"}
+        assert seen.run_time_s["nap"] >= 0.2
+        assert seen.memory_needed == pytest.approx(10_000_000, rel=0.001)
+        assert seen.nodes["a1-0"].last_used_at is not None
+        del data, waiting
+
+    bed.run(scenario)
+
+
+def test_a_worker_that_we_did_not_start_is_static_and_takes_only_what_it_announces(bed):
+    async def scenario(scheduler):
+        flags = (
+            "--host",
+            "127.0.0.1",
+            "--nthreads",
+            "4",
+            "--no-nanny",
+            "--no-dashboard",
+            "--dashboard-address",
+            "127.0.0.1:0",
+        )
+        bed.sandbox.start(sys.executable, "-m", "distributed.cli.dask_worker", bed.address, *flags)
+        fire_and_forget(bed.gate.submit(bed.client, 1, "wide", resources={"cpu": 2}))
+        (worker,) = (await bed.sees(scheduler, 1, {"host 127.0.0.1": 0})).nodes["host 127.0.0.1"].workers
+        assert (worker.free["cpu"], worker.refuses) == (4, {shape(cpu=2, kind="wide")})
+
+    bed.run(scenario)
+
+
+def test_tasks_that_wait_for_one_workers_gpu_move_to_a_free_one(bed):
+    async def scenario(scheduler):
+        bed.start_node("a1-0", ONE_GPU)
+        fire_and_forget(bed.gate.submit(bed.client, 2, resources={"gpu": 1}))
+        await bed.sees(scheduler, 1, {"a1-0": 1})
+        bed.start_node("a1-1", ONE_GPU)
+        await bed.sees(scheduler, 0, {"a1-0": 1, "a1-1": 1})
+        await bed.started(2)
+
+    bed.run(scenario)
+
+
+def test_release_moves_data_and_keeps_the_last_copy_even_when_all_go_at_once(bed):
+    async def scenario(scheduler):
+        for node_id in ("a1-0", "a1-1", "a1-2"):
+            bed.start_node(node_id, TWO_CPUS)
+        await bed.sees(scheduler, 0, {"a1-0": 0, "a1-1": 0, "a1-2": 0})
+        moved = bed.client.scatter("only on the first", workers=bed.workers_of("a1-0"))
+        assert await scheduler.release("a1-0") is None
+        await bed.sees(scheduler, 0, {"a1-1": 0, "a1-2": 0})
+
+        bed.client.replicate(moved)
+        refusals = await asyncio.gather(scheduler.release("a1-1"), scheduler.release("a1-2"))
+        assert "holds the only copy of data that no other worker can take" in refusals
+        assert moved.result() == "only on the first"
+
+    bed.run(scenario)
+
+
+def test_the_workers_of_one_machine_retire_together_or_not_at_all(bed):
+    async def scenario(scheduler):
+        bed.start_node("a1-0", replace(TWO_CPUS, workers=2))
+        await bed.eventually(scheduler.observe, lambda seen: sum(len(n.workers) for n in seen.nodes.values()) == 2)
+        bed.submit(1)
+        await bed.started(1)
+        assert await scheduler.release("a1-0") == "still has a task"
+        assert len(bed.workers_of("a1-0")) == 2
+        bed.finish_jobs()
+        await bed.eventually(lambda _: scheduler.release("a1-0"), lambda refusal: refusal is None)
+        assert bed.workers_of("a1-0") == []
+
+    bed.run(scenario)
+
+
+def test_an_actor_holds_its_node(bed):
+    async def scenario(scheduler):
+        bed.start_node("a1-0", TWO_CPUS)
+        actor = bed.client.submit(tasks.Counter, actor=True)
+        wait(actor)
+        assert (await bed.sees(scheduler, 0, {"a1-0": 0})).nodes["a1-0"].holds == ("hosts an actor",)
+        assert await scheduler.release("a1-0") == "hosts an actor"
+        assert actor.result().add().result() == 1
+
+    bed.run(scenario)
+
+
+def test_new_demand_ends_the_pause_between_observations(bed):
+    async def scenario(scheduler):
+        await scheduler.observe(bed.now())
+        pause = asyncio.ensure_future(scheduler.wait_for_demand(3600))
+        assert not (await asyncio.wait([pause], timeout=0.5))[0]
+        bed.submit(1)
+        await asyncio.wait_for(pause, 60)
+
+    bed.run(scenario)
+
+
+def test_with_its_controller_gone_the_scheduler_lifts_the_cordons_and_is_as_it_was(bed, monkeypatch):
+    async def scenario(scheduler):
+        bed.start_node("a1-0", TWO_CPUS)
+        await bed.sees(scheduler, 0, {"a1-0": 0})
+        await scheduler.cordon("a1-0")
+        bed.submit(1)
+        wait_until(bed.starts)
+        assert not bed.client.run_on_scheduler(lambda dask_scheduler: "ebbtide" in dask_scheduler.plugins)
+        await bed.sees(scheduler, 0, {"a1-0": 1})
+
+    monkeypatch.setattr(adapter, "LEASE_S", 1.0)
+    bed.run(scenario)
+
+
+def test_a_second_controller_with_another_state_folder_is_refused_and_told_of_the_first(bed):
+    async def scenario(first):
+        await first.observe(bed.now())
+        second = bed.scheduler(state="elsewhere")
+        with pytest.raises(AlreadyRunningError, match=r"cluster 'test' on .*, with its state in .*state$"):
+            await second.observe(bed.now())
+        await first.close()
+        await second.observe(bed.now())
+        await second.close()
+
+    bed.run(scenario)
+
+
+def test_with_work_stealing_off_tasks_that_cannot_move_buy_nothing(sandbox, monkeypatch):
+    async def scenario(scheduler):
+        bed.start_node("a1-0", ONE_GPU)
+        fire_and_forget(bed.gate.submit(bed.client, 3, resources={"gpu": 1}))
+        assert [group.pinned for group in (await bed.sees(scheduler, 2, {"a1-0": 1})).waiting] == [True]
+        await scheduler.cordon("a1-0")
+        await bed.eventually(scheduler.observe, lambda seen: [group.pinned for group in seen.waiting] == [False])
+
+    monkeypatch.setenv("DASK_DISTRIBUTED__SCHEDULER__WORK_STEALING", "False")
+    bed = DaskBed(sandbox)
+    with bed.client:
+        bed.run(scenario)

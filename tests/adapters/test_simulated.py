@@ -1,0 +1,59 @@
+"""The simulated adapters keep the same contracts as the real ones, so what the policy tests show carries over."""
+
+import pytest
+
+from ebbtide.simulation.cloud import SimulatedCloud
+from ebbtide.simulation.scheduler import Job, SimulatedScheduler
+from ebbtide.testing.provider_contract import ProviderBed, ProviderContract
+from ebbtide.testing.scheduler_contract import TWO_CPUS, SchedulerBed, SchedulerContract
+
+from support import shape
+
+
+class VirtualBed(ProviderBed, SchedulerBed):
+    offering, command = TWO_CPUS, ()
+
+    def __init__(self):
+        self.time = 0.0
+        self.clouds, self.jobs = {}, []
+        self.simulated = SimulatedScheduler(self.now)
+
+    def now(self):
+        return self.time
+
+    async def pause(self):
+        self.time += 1
+        self.simulated.advance()
+
+    def provider(self, cluster):
+        return self.clouds.setdefault(cluster, SimulatedCloud(self.now))
+
+    def scheduler(self):
+        return self.simulated
+
+    def start_node(self, node_id, offering):
+        self.simulated.join(node_id, offering)
+
+    def submit(self, count):
+        self.jobs = [Job(shape(), runtime_s=1e9) for _ in range(count)]
+        self.simulated.queue += self.jobs
+
+    def finish_jobs(self):
+        for job in self.jobs:
+            job.runtime_s = 0
+
+    def starts(self):
+        return sum(job.starts for job in self.jobs)
+
+
+@pytest.fixture
+def bed():
+    return VirtualBed()
+
+
+class TestCloud(ProviderContract):
+    pass
+
+
+class TestScheduler(SchedulerContract):
+    pass

@@ -1,0 +1,130 @@
+"""The asyncio shell on the real clock, with simulated adapters."""
+
+import asyncio
+import json
+import time
+
+from ebbtide import policy
+from ebbtide.config.loading import load_file
+from ebbtide.config.sections import Home
+from ebbtide.controller import shell as shell_module
+from ebbtide.controller.shell import Shell
+from ebbtide.model.errors import Failure, ProviderError
+from ebbtide.simulation.cloud import SimulatedCloud
+from ebbtide.simulation.scheduler import Job, SimulatedScheduler
+from ebbtide.store.database import Store
+
+from support import node_type, shape
+from support.world import fail
+
+
+class Rig:
+    def __init__(self, folder):
+        self.path = folder / "c.yaml"
+        self.write(minimum=0)
+        self.store, self.cloud, self.scheduler = Store(), SimulatedCloud(time.time), SimulatedScheduler(time.time)
+        self.cloud.poll_interval_s = 0.05
+        self.scheduler.wait_for_demand = asyncio.sleep
+        self.home = Home("test", folder)
+        self.home.logs.mkdir()
+
+    def write(self, minimum, **keys):
+        types = {"std": node_type(1, min=minimum)}
+        self.path.write_text(json.dumps({"name": "test", "node_types": types, "scaling": {"interval": 0.05}, **keys}))
+
+    def run(self, scenario):
+        async def beside_the_shell():
+            loaded = load_file(self.path)
+            self.shell = Shell(loaded.spec, self.home, self.store, self.cloud, self.scheduler, loaded)
+            await self.shell.connect()
+            running = asyncio.create_task(self.shell.run())
+            await scenario()
+            self.shell.stop()
+            await running
+
+        asyncio.run(beside_the_shell())
+
+    async def until(self, condition):
+        deadline = time.monotonic() + 60
+        while not condition(self.shell.status):
+            assert time.monotonic() < deadline, self.shell.status
+            await asyncio.sleep(0.01)
+
+
+def test_edits_apply_while_it_runs_and_a_broken_one_leaves_the_last_good_config_in_force(tmp_path):
+    rig = Rig(tmp_path)
+
+    async def scenario():
+        rig.write(minimum=2)
+        await rig.until(lambda status: status["counts"]["booting"] == 2)
+        for break_it, message in [
+            (lambda: rig.write(minimum=0, limts={}), "c.yaml:1: unknown key 'limts'"),
+            (lambda: rig.write(minimum=0, name="other"), "a change to 'name' needs a restart"),
+            (rig.path.unlink, "cannot read it"),
+        ]:
+            break_it()
+            await rig.until(lambda status, message=message: message in status["problems"].get("config", ""))
+            assert (rig.shell.status["target"], rig.shell.status["healthy"]) == (2, False)
+        rig.write(minimum=3)
+        await rig.until(lambda status: status["nodes"] == 3 and status["healthy"])
+
+    rig.run(scenario)
+
+
+def test_an_error_in_one_pass_shows_as_unhealthy_loses_no_answer_and_stops_nothing(tmp_path, monkeypatch):
+    rig, decide, failures = Rig(tmp_path), policy.decide, []
+
+    def buggy(spec, state, observed, now):
+        if observed.results and len(failures) < 5:
+            failures.append(now)
+            raise ZeroDivisionError("a bug")
+        return decide(spec, state, observed, now)
+
+    async def scenario():
+        rig.write(minimum=1)
+        await rig.until(lambda status: "ZeroDivisionError: a bug" in status["problems"].get("controller", ""))
+        await rig.until(lambda status: status["healthy"] and status["counts"]["booting"] == 1)
+
+    monkeypatch.setattr(policy, "decide", buggy)
+    rig.run(scenario)
+    assert failures[4] - failures[3] >= 0.39, "it backs off"
+    assert all(node.launch_answered_at for node in rig.store.load().nodes.values())
+    assert "in buggy" in (rig.home.logs / "controller.log").read_text()
+
+
+def test_a_launch_that_hangs_stalls_nothing_and_is_given_up(tmp_path, monkeypatch):
+    rig = Rig(tmp_path)
+    launch, hung = rig.cloud.launch, []
+
+    async def first_hangs(*arguments):
+        if not hung:
+            hung.append(True)
+            await asyncio.Event().wait()
+        return await launch(*arguments)
+
+    async def scenario():
+        rig.scheduler.queue.append(Job(shape(), 1))
+        await rig.until(lambda status: status["counts"]["pending"] == 1)
+        rig.scheduler.queue.append(Job(shape(), 1))
+        await rig.until(lambda status: (status["counts"]["pending"], status["counts"]["booting"]) == (1, 1))
+        await rig.until(lambda status: status["unavailable"] and not status["counts"]["pending"])
+        assert rig.shell.status["unavailable"][0]["reason"] == "outcome unknown: no answer within 3s"
+
+    rig.cloud.launch = first_hangs
+    monkeypatch.setattr(shell_module, "_LONG_CALL_TIMEOUT_S", 3)
+    rig.run(scenario)
+
+
+def test_down_is_not_done_until_a_listing_shows_it(tmp_path):
+    rig = Rig(tmp_path)
+
+    async def scenario():
+        mend = fail(rig.cloud, "list", ProviderError(Failure.NOT_PERMITTED, "the key has expired"))
+        await rig.until(lambda status: "the key has expired" in status["problems"].get("provider", ""))
+        rig.store.request_down(time.time())
+        await rig.until(lambda status: status["down"])
+        assert not rig.shell.done
+        mend()
+        await rig.until(lambda status: rig.shell.done)
+
+    rig.run(scenario)

@@ -1,0 +1,165 @@
+"""`ebbtide run` against a real, unmodified Dask scheduler, with real workers."""
+
+import json
+import signal
+import sys
+from collections import Counter
+
+import pytest
+from distributed import Client, Security, wait
+
+from support import tasks, wait_until
+
+pytestmark = pytest.mark.dask
+
+
+def workers(client):
+    return client.scheduler_info(n_workers=-1)["workers"]
+
+
+def test_a_kill_in_the_middle_of_a_scale_up_leaks_doubles_and_loses_nothing(sandbox):
+    address = sandbox.start_scheduler()
+    sandbox.write_config(address, provider={"boot_delay": "2s"}, scaling={"launch_batch": 1, "max_pending": 1})
+    first, gate = sandbox.start_controller(), tasks.Gate(sandbox.folder)
+    with Client(address) as client:
+        futures = gate.submit(client, 8)
+        wait_until(lambda: " launch " in first.output())
+        first.kill()
+        first.wait()
+        second = sandbox.start_controller()
+        wait_until(lambda: gate.starts() == 8)
+        machines = sandbox.machines()
+
+        second.kill()
+        second.wait()
+        assert sandbox.status()["problems"].keys() == {"controller"}
+        third = sandbox.start_controller()
+        wait_until(lambda: sandbox.status()["counts"]["in_use"] == 4 and sandbox.status()["healthy"])
+        assert sandbox.machines() == machines
+        assert len(machines) == len(workers(client)) == 4
+
+        gate.open()
+        assert len(set(client.gather(futures))) == 4
+    wait_until(lambda: not sandbox.processes("dask_worker"))
+    assert gate.starts() == 8
+    assert " launch " not in third.output()
+
+
+def test_500_long_tasks_with_resources_spread_over_a_cluster_that_had_one_worker(sandbox):
+    address = sandbox.start_scheduler()
+    types = {"std": {"resources": {"cpu": 4, "memory": "2GiB", "slot": 1}, "min": 1, "max": 3}}
+    sandbox.write_config(address, types)
+    sandbox.start_controller()
+    gate = tasks.Gate(sandbox.folder)
+    with Client(address) as client:
+        client.wait_for_workers(1)
+        futures = gate.submit(client, 500, resources={"slot": 1})
+        wait_until(lambda: gate.starts() == 3)
+        assert sandbox.status()["waiting"][0]["reason"].endswith("node_types.std.max is 3")
+        gate.open()
+        assert len(Counter(client.gather(futures))) == 3
+    assert gate.starts() == 500
+
+
+def test_results_survive_a_scale_down_without_being_computed_again(sandbox):
+    address = sandbox.start_scheduler()
+    sandbox.write_config(address, {"std": {"resources": {"cpu": 2, "memory": "2GiB"}, "workers": 2}})
+    sandbox.start_controller()
+    gate = tasks.Gate(sandbox.folder)
+    with Client(address) as client:
+        futures = gate.submit(client, 4)
+        wait_until(lambda: gate.starts() == 4)
+        gate.open()
+        wait(futures)
+        wait_until(lambda: len(sandbox.machines()) == 1)
+        assert len(workers(client)) == 2
+        assert len(set(client.gather(futures))) == 2
+        assert gate.starts() == 4
+    wait_until(lambda: not sandbox.machines())
+
+
+def test_a_shuffle_keeps_its_idle_workers_through_a_scale_down_and_does_not_restart(sandbox):
+    import dask.dataframe as dd
+    import pandas as pd
+
+    address = sandbox.start_scheduler()
+    types = {"std": {"resources": {"cpu": 1, "memory": "2GiB"}, "min": 3, "max": 3}}
+    sandbox.write_config(address, types)
+    sandbox.start_controller()
+    gate = tasks.Gate(sandbox.folder)
+    frame = dd.from_pandas(pd.DataFrame({"key": range(8000)}), npartitions=8)
+    held = frame.map_partitions(tasks.hold_last_partition, str(gate.folder), meta=frame._meta)
+    with Client(address) as client:
+        client.wait_for_workers(3)
+        shuffled = client.persist(held.shuffle("key", shuffle_method="p2p"))
+
+        def reasons():
+            return Counter(node["reason"] for node in sandbox.status()["node_list"])
+
+        wait_until(lambda: reasons() == {"it takes part in a shuffle": 3})
+        types["std"] |= {"min": 0, "max": 1}
+        sandbox.write_config(address, types)
+        wait_until(lambda: any(event["what"] == "reloaded" for event in sandbox.status()["events"]))
+        looked_at = sandbox.status()["at"]
+        wait_until(lambda: sandbox.status()["at"] > looked_at + 2)
+        assert reasons() == {"it takes part in a shuffle": 3}
+
+        gate.open()
+        wait(shuffled)
+        wait_until(lambda: len(sandbox.machines()) == 1)
+        assert sorted(shuffled.compute()["key"]) == list(range(8000))
+    assert gate.starts() == 1
+    assert sandbox.scheduler.output().count("initialized by task") == 1
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs SIGSTOP")
+def test_an_unreachable_scheduler_is_reported_and_retried_and_ends_no_node(sandbox):
+    address = sandbox.start_scheduler()
+    sandbox.scheduler.terminate()
+    sandbox.scheduler.wait()
+    sandbox.write_config(address, scaling={"initial_nodes": 1, "idle_timeout": "1h"})
+    controller = sandbox.start_controller()
+    problem = wait_until(lambda: sandbox.status()["problems"].get("scheduler"))
+    assert problem.startswith(f"cannot reach the Dask scheduler at {address}: ConnectionRefusedError")
+    assert not sandbox.machines()
+
+    sandbox.start_scheduler(port=address.rpartition(":")[2])
+    wait_until(lambda: sandbox.status()["counts"]["idle"] == 1)
+    machines = sandbox.machines()
+    sandbox.scheduler.send_signal(signal.SIGSTOP)
+    sandbox.write_config(address, scaling={"idle_timeout": "0s"})
+    wait_until(lambda: "no answer within" in sandbox.status()["problems"].get("scheduler", ""))
+    assert sandbox.machines() == machines
+    sandbox.scheduler.send_signal(signal.SIGCONT)
+    wait_until(lambda: not sandbox.machines())
+    assert "Traceback" not in controller.output()
+
+
+@pytest.fixture
+def tls(sandbox):
+    made = Security.temporary()
+    (sandbox.folder / "cert.pem").write_text(made.tls_ca_file)
+    (sandbox.folder / "key.pem").write_text(made.tls_client_key)
+    return {"ca_file": "cert.pem", "cert": "cert.pem", "key": "key.pem"}
+
+
+SCRIPT = "import distributed; c = distributed.Client(); print(c.scheduler.address, c.submit(abs, -7).result())"
+
+
+@pytest.mark.parametrize("ours", [False, True], ids=["running", "started"])
+def test_a_scheduler_with_tls(sandbox, tls, ours):
+    flags = ("--protocol", "tls", "--tls-ca-file", "cert.pem", "--tls-cert", "cert.pem", "--tls-key", "key.pem")
+    sandbox.write_config(None if ours else sandbox.start_scheduler(*flags), scheduler={"tls": tls})
+    address, result = sandbox.ebbtide("run", "--", sys.executable, "-c", SCRIPT).stdout.split()
+    assert (address[:16], result) == ("tls://127.0.0.1:", "7")
+    assert [process.pid for process in sandbox.processes()] == ([] if ours else [sandbox.scheduler.pid])
+
+
+def test_workers_that_cannot_start_pause_their_type_and_their_output_is_kept(sandbox):
+    sandbox.write_config(scheduler={"worker_options": ["--no-such-flag"]}, limits={"min_nodes": 1})
+    sandbox.start_controller()
+    (unavailable,) = wait_until(lambda: sandbox.status()["unavailable"])
+    assert "3 nodes in a row never joined" in unavailable["reason"]
+    with open(unavailable["reason"].rpartition("its output is in ")[2].removesuffix(")")) as output:  # noqa: PTH123
+        assert "--no-such-flag" in output.read()
+    assert json.loads(sandbox.ebbtide("down", "--json").stdout)["down"]

@@ -1,0 +1,260 @@
+from dataclasses import replace
+
+import pytest
+
+from ebbtide.model.actions import Cordon, Launch
+from ebbtide.model.errors import Failure, ProviderError, SchedulerError
+from ebbtide.model.node import Phase
+from ebbtide.store.database import Store
+
+from support import node_type
+from support.world import World, distort, fail
+
+
+def test_launches_go_in_batches_under_a_cap_on_unanswered_ones():
+    world = World({"one": node_type(1)}, launch_batch=4, max_pending=10)
+    carry_out, world.carry_out = world.carry_out, lambda action: None
+    world.submit(25)
+    world.run(30)
+    assert [launch.count for launch in world.launches] == [4, 4, 2]
+    assert world.status()["node_types"] == {"one": {"nodes": 10, "target": 25, "pending": 10}}
+
+    world.carry_out, world._results = carry_out, [carry_out(launch) for launch in world.launches]
+    world.run(10)
+    assert world.fleet() == {"one": 25}
+    assert not world.scheduler.nodes
+
+
+def test_a_launch_that_yields_no_machine_is_reported_and_the_next_best_is_used():
+    world = World({"best": node_type(4), "next": node_type(4, price=0.5)})
+    world.cloud.stock["best"] = 0
+    world.submit(1)
+    world.run(10)
+    assert world.fleet() == {"next": 1}
+    assert world.said("launch failed") == ["no capacity: the provider started 0 of 1; next try in 5s"]
+    assert [item["offering"] for item in world.status()["unavailable"]] == ["best"]
+
+
+def test_after_a_launch_fails_outright_nothing_stays_pending_and_jobs_start_when_stock_returns():
+    world = World()
+    mend = fail(world.cloud, "launch", ProviderError(Failure.NO_CAPACITY, "sold out"))
+    jobs = world.submit(20)
+    world.run(600)
+    assert len(world.launches) < 15
+    world.run_until(lambda: not world.nodes, within_s=5)
+    assert world.status()["bill"] == 0
+    assert "sold out" in world.status()["waiting"][0]["reason"]
+    mend()
+    world.run(130)
+    assert all(job.started_at for job in jobs)
+    assert (world.bought(), world.status()["unavailable"]) == ({"std": 5}, [])
+
+
+def test_throttling_is_waited_out_and_buys_nothing_dearer():
+    world = World({"best": node_type(4), "next": node_type(4, price=0.5)})
+    fail(world.cloud, "launch", ProviderError(Failure.THROTTLED, "slow down"), lambda *_: world.now < 60)
+    world.submit(1)
+    world.run_to_zero()
+    assert world.bought() == {"best": 1}
+
+
+@pytest.mark.parametrize("call", ["list", "terminate"])
+def test_passing_provider_errors_are_retried(call):
+    world = World()
+    fail(world.cloud, call, ProviderError(Failure.THROTTLED, "slow down"), lambda *_: 30 < world.now < 1000)
+    world.submit(8)
+    world.run_to_zero()
+    assert world.bought() == {"std": 2}
+
+
+@pytest.mark.parametrize("made_machines", [True, False])
+def test_a_launch_of_unknown_outcome_is_settled_by_a_late_enough_listing(made_machines):
+    world = World(limits={"max_nodes": 2})
+    world.cloud.visibility_delay_s = 40
+    mend = fail(world.cloud, "launch", TimeoutError(), after=made_machines)
+    world.submit(8)
+    world.tick()
+    mend()
+    world.run(35)
+    assert len(world.launches) == 1
+    world.run_to_zero()
+    assert world.bought() == {"std": 2}
+
+
+@pytest.mark.parametrize("call_was_made", [True, False])
+def test_a_kill_between_storing_and_answering_a_launch_leaks_and_doubles_nothing(call_was_made):
+    world = World()
+    world.cloud.visibility_delay_s = 20
+    carry_out = world.carry_out
+    world.carry_out = carry_out if call_was_made else lambda action: None
+    world.submit(8)
+    world.tick()
+    world.carry_out = carry_out
+    world.restart_controller()
+    world.run_to_zero()
+    assert world.bought() == {"std": 2}
+
+
+def test_machines_are_adopted_by_their_tag_when_the_store_is_lost():
+    world = World()
+    world.submit(8)
+    world.run(20)
+    world.store = Store()
+    world.restart_controller()
+    world.run_to_zero()
+    assert world.bought() == {"std": 2}
+    assert len(world.said("adopted")) == 2
+
+
+def test_nothing_is_bought_before_the_first_whole_listing():
+    world = World()
+    distort(world.cloud, "list", lambda listing: replace(listing, complete=world.now > 100))
+    world.submit(1)
+    world.run(100)
+    assert not world.launches
+    world.run_to_zero()
+
+
+def test_a_partial_listing_takes_no_machine_for_gone():
+    world = World()
+    world.submit(8)
+    world.run(100)
+    distort(world.cloud, "list", lambda listing: replace(listing, machines=(), complete=False))
+    world.run(300)
+    assert len(world.nodes) == len(world.cloud.machines) == 2
+
+
+BAD_OBSERVATIONS = {
+    "failed": lambda world: fail(world.scheduler, "observe", SchedulerError("unreachable")),
+    "partial": lambda world: distort(world.scheduler, "observe", lambda o: replace(o, nodes={}, complete=False)),
+    "stale": lambda world: distort(world.scheduler, "observe", lambda o: replace(o, nodes={}, begun_at=0)),
+}
+
+
+@pytest.mark.parametrize("fault", BAD_OBSERVATIONS)
+def test_an_observation_that_cannot_be_trusted_launches_and_ends_nothing(fault):
+    world = World()
+    world.submit(1, runtime_s=10)
+    world.run(75)
+    world.can_join = lambda machine: False
+    world.submit(5, runtime_s=10, cpu=4)
+    world.run(10)
+    before = list(world.actions)
+    mend = BAD_OBSERVATIONS[fault](world)
+    world.run(3600)
+    assert world.actions == before
+    mend()
+    world.run(30)
+    assert not world.said("releasing")[1:], "the nodes that could not join meanwhile get their time again"
+
+
+def test_a_node_that_never_joins_is_ended_and_replaced():
+    world = World(join_timeout="3m")
+    world.can_join = lambda machine: machine.launched_at > 0
+    world.submit(1)
+    world.run(250)
+    assert world.said("releasing") == ["it did not join within 3m"]
+    assert world.status()["counts"]["failed"] == 1
+    world.run_to_zero()
+    assert world.bought() == {"std": 2}
+
+
+def test_a_node_that_joins_at_the_last_moment_keeps_its_job():
+    world = World(join_timeout="3m")
+    world.can_join = lambda machine: False
+    (job,) = world.submit(1)
+    carry_out = world.carry_out
+
+    def joins_first(action):
+        if not isinstance(action, Launch):
+            world.can_join = lambda machine: True
+            world._move_world()
+        return carry_out(action)
+
+    world.carry_out = joins_first
+    world.run_to_zero()
+    assert job.starts == 1
+
+
+def test_after_three_nodes_that_never_join_the_type_pauses_and_status_says_why():
+    world = World(join_timeout="2m")
+    world.can_join = lambda machine: False
+    world.submit(1)
+    world.run(900)
+    assert world.bought() == {"std": 3}
+    world.restart_controller()
+    world.run(10)
+    assert "3 nodes in a row never joined (the last: it did not join" in world.status()["unavailable"][0]["reason"]
+    assert "paused" in world.status()["waiting"][0]["reason"]
+
+    world.submit(40)
+    world.run_until(lambda: world.nodes)
+    world.run(30)
+    assert world.bought() == {"std": 4}, "after the pause, one node is tried alone"
+    world.can_join = lambda machine: True
+    world.run_to_zero()
+
+
+def test_an_edit_of_the_config_ends_the_pause():
+    world = World(join_timeout="1m")
+    world.can_join = lambda machine: False
+    world.submit(12)
+    world.run_until(lambda: world.said("paused"))
+    world.edit(lambda config: config["scaling"].update(join_timeout="9m"))
+    world.run(20)
+    assert world.fleet() == {"std": 3}
+
+
+def test_a_few_duds_among_nodes_that_join_pause_nothing():
+    world = World(join_timeout="2m")
+    world.can_join = lambda machine: machine.launched_at > 0 or machine.node_id[-1] > "2"
+    world.submit(40)
+    world.run_to_zero()
+    assert (world.bought(), world.said("paused")) == ({"std": 13}, [])
+
+
+@pytest.mark.parametrize(("away_s", "bought"), [(15, 1), (9999, 2)])
+def test_a_node_that_the_scheduler_drops_is_replaced_unless_it_comes_back(away_s, bought):
+    world = World()
+    (job,) = world.submit(1)
+    world.run(100)
+    world.scheduler.drop(name := job.node_id)
+    world.run(min(away_s, 120))
+    if name in world.cloud.running:
+        world.scheduler.join(name, world.cloud.running[name].offering)
+    world.run_to_zero()
+    assert world.bought() == {"std": bought}
+
+
+def test_a_machine_that_vanishes_is_forgotten_and_replaced():
+    world = World()
+    (job,) = world.submit(1)
+    world.run(100)
+    world.cloud.end(lost := job.node_id)
+    world.tick()
+    assert lost not in world.nodes
+    assert world.fleet() == {"std": 1}
+
+
+def test_only_the_drain_that_failed_is_tried_again():
+    world = World()
+    world.submit(3, runtime_s=10, cpu=4)
+    world.run(70)
+    unlucky = world.jobs[0].node_id
+    fail(world.scheduler, "cordon", SchedulerError("lost"), lambda node_id: node_id == unlucky and world.now < 300)
+    world.run(130)
+    assert list(world.cloud.running) == [unlucky]
+    assert sum(action == Cordon(world.jobs[1].node_id) for action in world.actions) == 1
+    world.run_to_zero()
+
+
+def test_a_cordon_that_the_scheduler_lost_is_set_again():
+    world = World(limits={"max_nodes": 1})
+    world.submit(1)
+    world.run(100)
+    world.edit(lambda config: config["limits"].update(max_nodes=0))
+    world.run(10)
+    world.scheduler.cordoned.clear()
+    world.run(5)
+    assert [node.phase for node in world.nodes.values()] == [Phase.CORDONED]
+    assert world.scheduler.cordoned == world.nodes.keys()

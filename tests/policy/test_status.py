@@ -1,0 +1,44 @@
+import json
+
+from support import GIB, node_type
+from support.world import World
+
+
+def test_status_shows_nodes_against_the_target_their_use_and_their_health():
+    world = World({"std": node_type(4), "slow": node_type(4, price=1, gpu=1, boot="1h")}, idle_timeout="1h")
+    world.submit(1, runtime_s=9999, cpu=4, memory_gib=4)
+    world.submit(1, runtime_s=20, cpu=4)
+    world.submit(1, runtime_s=40, cpu=4)
+    world.submit(1, gpu=1, cpu=4, kind="train")
+    world.run(100)
+    quiet = world.jobs[1].node_id
+    world.scheduler.nodes[quiet].silent_since = 100
+    world.run(20)
+
+    status = json.loads(json.dumps(world.status()))
+    assert (status["nodes"], status["target"], status["jobs_running"], status["jobs_waiting"]) == (4, 2, 1, 1)
+    assert {name: count for name, count in status["counts"].items() if count} == {"booting": 1, "in_use": 1, "idle": 2}
+    assert status["resources"] == {"cpu": {"used": 4, "total": 12}, "memory": {"used": 4 * GIB, "total": 48 * GIB}}
+    assert status["idle_s"] == {"least": 0, "mean": 20, "most": 40}
+    assert status["heartbeat_age_s"] == {"least": 5, "mean": 10, "most": 20}
+    assert status["most_overdue"][0] == {"id": quiet, "heartbeat_age_s": 20}
+    assert [(wait["kind"], wait["reason"]) for wait in status["waiting"]] == [("train", "nodes for it are starting")]
+    assert status["cost_per_hour"] == 1.6
+    (busy,) = (node for node in status["node_list"] if node["jobs"])
+    assert (busy["total"], busy["free"]) == ({"cpu": 4, "memory": 16 * GIB}, {"memory": 12 * GIB})
+
+
+def test_a_machine_that_is_up_and_has_not_joined_is_setting_up():
+    world = World()
+    world.can_join = lambda machine: False
+    world.submit(1)
+    world.run(70)
+    assert world.status()["counts"]["setting_up"] == 1
+
+
+def test_nodes_that_are_gone_are_forgotten():
+    world = World()
+    world.submit(1)
+    world.run_to_zero()
+    status = world.status()
+    assert (status["node_list"], status["most_overdue"], status["idle_s"]) == ([], [], None)

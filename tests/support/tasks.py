@@ -1,0 +1,45 @@
+"""Tasks for real workers, which import this module."""
+
+import time
+import uuid
+from pathlib import Path
+
+from distributed import get_worker
+
+
+class Gate:
+    """Tasks that leave a trace each time they start, and run until the gate opens."""
+
+    def __init__(self, folder):
+        self.folder = Path(folder) / f"gate-{uuid.uuid4().hex}"
+        self.folder.mkdir()
+
+    def submit(self, client, count, kind="hold", **options):
+        keys = [f"{kind}-{uuid.uuid4().hex}" for _ in range(count)]
+        return client.map(hold, [str(self.folder)] * count, key=keys, **options)
+
+    def starts(self):
+        return len(list(self.folder.glob("start-*")))
+
+    def open(self):
+        (self.folder / "open").touch()
+
+
+def hold(folder, result=None):
+    (Path(folder) / f"start-{uuid.uuid4().hex}").touch()
+    while not (Path(folder) / "open").exists():
+        time.sleep(0.05)
+    return get_worker().name.partition("@")[0] if result is None else result
+
+
+def hold_last_partition(partition, folder, partition_info=None):
+    return hold(folder, partition) if partition_info and partition_info["number"] == 7 else partition
+
+
+class Counter:
+    def __init__(self):
+        self.count = 0
+
+    def add(self):
+        self.count += 1
+        return self.count

@@ -1,0 +1,124 @@
+"""A simulation that checks the safety rules at every tick, from the side of the cloud and the scheduler."""
+
+import copy
+from collections import Counter
+
+from ebbtide.config.loading import load_mapping
+from ebbtide.controller.status import describe
+from ebbtide.model.actions import Launch, Terminate
+from ebbtide.simulation.scheduler import Job
+from ebbtide.simulation.shell import Simulation
+
+from support import node_type, shape
+
+
+class World(Simulation):
+    def __init__(self, node_types=None, limits=None, **scaling):
+        self.config = {
+            "name": "test",
+            "node_types": node_types or {"std": node_type(4)},
+            "limits": limits or {},
+            "scaling": {"interval": "5s", "idle_timeout": "60s", **scaling},
+        }
+        super().__init__(load_mapping(self.config).spec)
+        self.jobs, self.events, self.actions = [], [], []
+
+    def edit(self, change):
+        self.config = copy.deepcopy(self.config)
+        change(self.config)
+        self.controller.spec = load_mapping(self.config).spec
+
+    def submit(self, count=1, runtime_s=600, **needs):
+        jobs = [Job(shape(**needs), runtime_s, self.now) for _ in range(count)]
+        self.jobs += jobs
+        self.scheduler.queue += jobs
+        return jobs
+
+    def add_static(self, name, type_name="std"):
+        self.scheduler.join(name, self.controller.spec.node_types[type_name].declared)
+
+    def tick(self):
+        decision = super().tick()
+        self.events += decision.events
+        self.actions += decision.actions
+        assert all(event.reason for event in decision.events)
+        if any(isinstance(action, Launch) for action in decision.actions):
+            self._check_limits(decision)
+        return decision
+
+    def carry_out(self, action):
+        if isinstance(action, Launch):
+            assert set(action.node_ids) <= self.store.load().nodes.keys(), "a launch was not stored first"
+            assert not set(action.node_ids) & self.cloud.machines.keys(), "an id was used twice"
+        if isinstance(action, Terminate) and not self.down:
+            for machine_id in action.machine_ids:
+                node = self.scheduler.nodes.get(machine_id)
+                assert not (node and (node.jobs or node.data_bytes or node.holds)), f"{machine_id} had work"
+        return super().carry_out(action)
+
+    def _check_limits(self, decision):
+        spec, machines = self.controller.spec, self.cloud.running.values()
+        assert len(machines) <= spec.limits.max_nodes
+        assert sum(machine.offering.price for machine in machines) <= spec.limits.cost_per_hour + 1e-9
+        for name in {action.offering.node_type for action in decision.actions if isinstance(action, Launch)}:
+            assert self.fleet()[name] <= spec.node_types[name].max
+
+    def run(self, seconds):
+        end = self.now + seconds
+        while self.now < end:
+            self.tick()
+
+    def run_until(self, condition, within_s=7200):
+        end = self.now + within_s
+        while not condition():
+            assert self.now < end, f"not reached; the last events: {self.events[-5:]}"
+            self.tick()
+
+    def run_to_zero(self):
+        self.run_until(lambda: all(job.done for job in self.jobs) and not self.nodes and not self.cloud.running)
+
+    @property
+    def nodes(self):
+        return self.controller.state.nodes
+
+    @property
+    def launches(self):
+        return [action for action in self.actions if isinstance(action, Launch)]
+
+    def fleet(self):
+        return Counter(machine.offering.node_type for machine in self.cloud.running.values())
+
+    def bought(self):
+        return Counter(machine.offering.node_type for machine in self.cloud.machines.values())
+
+    def said(self, what):
+        return [event.reason for event in self.events if event.what == what]
+
+    def status(self):
+        return describe(self.controller.spec, self.controller.state, self.store, self.now, self.seen.observation)
+
+
+def fail(world_part, call, error, when=lambda *arguments: True, after=False):
+    """Make a call of the cloud or the scheduler raise, before or `after` it has had its effect."""
+    real = getattr(world_part, call)
+
+    async def failing(*arguments):
+        if not when(*arguments):
+            return await real(*arguments)
+        if after:
+            await real(*arguments)
+        raise error
+
+    setattr(world_part, call, failing)
+    return lambda: setattr(world_part, call, real)
+
+
+def distort(world_part, call, change):
+    """Pass every answer of a call through `change`."""
+    real = getattr(world_part, call)
+
+    async def distorted(*arguments):
+        return change(await real(*arguments))
+
+    setattr(world_part, call, distorted)
+    return lambda: setattr(world_part, call, real)
