@@ -68,6 +68,7 @@ def test_demand_is_every_ready_task_wherever_it_waits_read_as_shapes(bed):
         await bed.sees(scheduler, 0, {"a1-0": 0})
         first = bed.gate.submit(bed.client, 2, "first")
         await bed.started(2)
+        await bed.eventually(scheduler.observe, lambda seen: seen.nodes["a1-0"].running[0].since < seen.begun_at)
         futures = [
             bed.gate.submit(bed.client, 300, "queued"),
             bed.gate.submit(bed.client, 500, "assigned", resources={"cpu": 2, "MEMORY": GIB // 2}),

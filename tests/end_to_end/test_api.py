@@ -1,6 +1,8 @@
 import asyncio
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from distributed import Client
@@ -66,3 +68,11 @@ def test_the_end_of_the_program_takes_the_cluster_down(sandbox):
 def test_a_wrong_mapping_is_a_config_error():
     with pytest.raises(ebbtide.ConfigError, match="config: unknown key 'limit'; did you mean 'limits'"):
         ebbtide.Cluster({**CONFIG, "limit": {}})
+
+
+def test_the_example_in_the_readme_runs(sandbox):
+    readme = (Path(__file__).parents[2] / "README.md").read_text()
+    (code,) = re.findall(r"```python\n(.*?)```", readme, re.DOTALL)
+    result, bill = subprocess.check_output([sys.executable, "-c", code], text=True, timeout=120).split()
+    assert result == "3"
+    assert float(bill) > 0

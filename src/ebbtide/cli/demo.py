@@ -37,7 +37,7 @@ CONFIG = {
         "gpu": {"resources": {"cpu": 2, "memory": "16GiB", "gpu": 1}, "price": 0.95, "max": 2},
     },
     "limits": {"max_nodes": 5},
-    "scaling": {"idle_timeout": "3s"},
+    "scaling": {"idle_timeout": "4s"},
 }
 
 
@@ -50,12 +50,12 @@ class Tasks:
 
 
 BURSTS = (
-    ("a burst of small tasks", [Tasks("parse", 12, 5)]),
+    ("a burst of small tasks", [Tasks("parse", 12, 8)]),
     (
         "large-memory and GPU tasks join the small ones",
-        [Tasks("join", 4, 6, {"memory": 14 * GIB}), Tasks("train", 4, 4, {"gpu": 1}), Tasks("score", 6, 3)],
+        [Tasks("join", 4, 8, {"memory": 14 * GIB}), Tasks("train", 4, 7, {"gpu": 1}), Tasks("score", 6, 5)],
     ),
-    ("a last GPU task", [Tasks("evaluate", 1, 6, {"gpu": 1})]),
+    ("a last GPU task", [Tasks("evaluate", 1, 9, {"gpu": 1})]),
 )
 
 

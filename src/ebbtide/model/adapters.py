@@ -44,7 +44,7 @@ class Scheduler(Protocol):
     async def observe(self, now: float) -> Observation: ...
 
     async def wait_for_demand(self, timeout_s: float) -> None:
-        """Pause between two observations. A scheduler that can tell returns early when new work arrives."""
+        """Pause between two observations. A scheduler that can tell returns early when there is news."""
 
     async def cordon(self, node_id: str) -> None:
         """Start no more jobs on this node. Those that run there finish."""

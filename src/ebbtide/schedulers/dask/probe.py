@@ -58,7 +58,7 @@ class Probe(SchedulerPlugin):
             earlier.unhook()
         self.scheduler = scheduler
         self.stealing = scheduler.extensions.get("stealing")
-        self.new_demand = asyncio.Event()
+        self.news = asyncio.Event()
         self.removing = asyncio.Lock()
         self.lease = asyncio.get_running_loop().call_later(self.lease_s, self.detach)
         hooks = {"steal-response": self.on_steal_response, "worker-status-change": self.on_status_change}
@@ -114,7 +114,7 @@ class Probe(SchedulerPlugin):
             stays = bool(places) or (state == "processing" and self.stealing is None)
             group = (task.prefix.name, tuple(sorted(_needs(task).items())), stays)
             if group not in self.ready and old is None:
-                self.new_demand.set()
+                self.news.set()
             self.ready.setdefault(group, {})[task] = since
             self.group_of[task] = group
 
@@ -129,11 +129,11 @@ class Probe(SchedulerPlugin):
 
     async def wait_for_demand(self, timeout_s: float) -> bool:
         with contextlib.suppress(asyncio.TimeoutError):
-            await asyncio.wait_for(self.new_demand.wait(), timeout_s)
-        return self.new_demand.is_set()
+            await asyncio.wait_for(self.news.wait(), timeout_s)
+        return self.news.is_set()
 
     def report(self) -> dict[str, Any]:
-        self.new_demand.clear()
+        self.news.clear()
         self.pins = +self.pins
         scheduler, now = self.scheduler, monotonic()
         running = {worker: _running(worker) for worker in scheduler.workers.values()}
@@ -270,6 +270,7 @@ class Probe(SchedulerPlugin):
 
     def on_status_change(self, *, status: str, worker: str, stimulus_id: str) -> None:
         """Keep a cordon on when a worker of that node joins, restarts or comes out of a pause."""
+        self.news.set()  # A worker that has just joined should get its share of the waiting tasks at once.
         state = self.scheduler.workers.get(worker)
         if state and status in ("running", "paused") and self.node_of(state) in self.cordoned:
             self.set_status(state, Status.closing_gracefully)
