@@ -1,0 +1,78 @@
+"""Whole machines: from a fractional solution, or from nothing but prices."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ebbtide.policy.solver.filling import propose
+from ebbtide.policy.solver.problem import Floats, Problem, Purchases
+
+_WORTH_ROUNDING_UP = 0.3
+
+
+def round_off(problem: Problem, fractional: Purchases) -> Purchases:
+    """The whole part of every count, and one more where most of it was wanted and the items are still there."""
+    fractional = fractional.rows(np.argsort(-fractional.counts, kind="stable"))
+    whole = np.floor(fractional.counts + 1e-6)
+    bought = take(problem, replace(fractional, counts=whole), part_loads=True)
+    rest = fractional.counts - whole
+    ones = replace(fractional, counts=np.where(rest > _WORTH_ROUNDING_UP, 1.0, 0.0)).rows(
+        np.argsort(-rest, kind="stable")
+    )
+    return bought + take(problem.after(bought), ones, part_loads=False)
+
+
+def buy_greedily(
+    problem: Problem, prices: Floats, cost: Floats, tolerance: float, chance: np.random.Generator
+) -> Purchases:
+    """Round after round, buy the loads whose worth for their cost is within `tolerance` of the best."""
+    bought = Purchases.none(len(prices))
+    while True:
+        types = np.flatnonzero(problem.allowed())
+        shapes = np.flatnonzero(problem.demand * problem.fits[types].any(axis=0))
+        if not len(shapes):
+            return bought
+        part, worth = problem.with_shapes(shapes).with_types(types), prices[shapes]
+        offers = shrink(part, propose(part, worth, cost[types], min(80, 20 + 4 * len(shapes)), chance))
+        merit = offers.loads @ worth / cost[types][offers.types]
+        # Large items go first between near equals, while there are small ones left to fill the gaps.
+        largest = ((offers.loads > 0) * worth).max(axis=1) / worth.max()
+        order = np.argsort(-merit / merit.max() - 0.02 * largest, kind="stable")
+        offers = offers.rows(order[merit[order] >= merit.max() * (1 - tolerance)])
+        more = take(part, replace(offers, counts=offers.counts * np.inf), part_loads=False)
+        more = replace(more, types=types[more.types]).widened(shapes, len(prices))
+        bought, problem = bought + more, problem.after(more)
+        tolerance *= 1.05  # So that the rounds come to an end.
+
+
+def take(problem: Problem, offers: Purchases, *, part_loads: bool) -> Purchases:
+    """As many of each offer in turn as the items and the caps last for."""
+    left, caps = problem.demand.copy(), problem.caps.copy()
+    types, counts, loads = [], [], []
+    for machine, offered, load in zip(offers.types.tolist(), offers.counts.tolist(), offers.loads, strict=True):
+        draw = problem.draw[:, machine]
+        if len(caps):
+            offered = min(offered, np.floor(caps[draw > 0] / draw[draw > 0] + 1e-9).min(initial=np.inf))
+        while offered > 0:
+            load = np.minimum(load, left) if part_loads else load
+            (held,) = load.nonzero()
+            if not len(held) or not (count := min(offered, (left[held] // load[held]).min())):
+                break
+            left -= count * load
+            caps -= count * draw
+            offered -= count
+            types.append(machine)
+            counts.append(count)
+            loads.append(load)
+    return Purchases(np.array(types, np.intp), np.array(counts), np.array(loads).reshape(len(types), len(left)))
+
+
+def shrink(problem: Problem, bought: Purchases) -> Purchases:
+    """Move each load to the cheapest type that holds it in one bin and takes no more of any cap."""
+    holds = (bought.loads > 0).astype(np.float32) @ (~problem.fits).T.astype(np.float32) == 0
+    for used, room in zip((bought.loads @ problem.size).T, problem.room.T, strict=True):
+        holds &= used[:, None] <= room
+    for draw in problem.draw:
+        holds &= draw <= draw[bought.types, None]
+    holds[np.arange(len(holds)), bought.types] = True
+    return replace(bought, types=np.where(holds, problem.cost, np.inf).argmin(axis=1))
