@@ -24,6 +24,8 @@ ONE_GPU = replace(TWO_CPUS, resources=Resources(cpu=4, memory=GIB, gpu=1))
 
 
 class DaskBed(SchedulerBed):
+    data_share = 0.6
+
     def __init__(self, sandbox):
         self.sandbox = sandbox
         self.address = sandbox.start_scheduler()
@@ -31,7 +33,9 @@ class DaskBed(SchedulerBed):
         self.gate = tasks.Gate(sandbox.folder)
 
     def scheduler(self, state="state"):
-        return DaskConfig(type="dask").build(Home("test", self.sandbox.folder / state), self.address)
+        return DaskConfig(type="dask", data_share=self.data_share).build(
+            Home("test", self.sandbox.folder / state), self.address
+        )
 
     def start_node(self, node_id, offering):
         command = [part.replace(NODE_ID, node_id) for part in self.scheduler().worker_command(offering)]
@@ -97,10 +101,11 @@ def test_run_times_come_by_task_prefix_and_held_data_is_demand_for_memory(bed):
         nap = bed.client.submit(time.sleep, 0.2, key="nap-1")
         data = bed.client.scatter(b"x" * 6_000_000)
         wait(nap)
+        first = await scheduler.observe(bed.now())
         waiting = bed.client.submit(time.sleep, 1, key="nap-2", resources={"gpu": 1})
         seen = await bed.sees(scheduler, 1, {"a1-0": 0})
-        assert seen.run_time_s.keys() == {"nap"}
-        assert seen.run_time_s["nap"] >= 0.2
+        assert [(jobs.kind, jobs.count, jobs.run_s >= 0.2) for jobs in first.finished] == [("nap", 1, True)]
+        assert seen.finished == ()
         assert seen.memory_needed == pytest.approx(10_000_000, rel=0.001)
         assert seen.nodes["a1-0"].last_used_at is not None
         del data, waiting
@@ -234,3 +239,42 @@ def test_with_work_stealing_off_tasks_that_cannot_move_buy_nothing(sandbox, monk
     bed = DaskBed(sandbox)
     with bed.client:
         bed.run(scenario)
+
+
+def test_a_result_that_cannot_be_copied_holds_its_node_and_stays_usable(bed):
+    async def scenario(scheduler):
+        bed.start_node("a1-0", TWO_CPUS)
+        held = bed.client.submit(tasks.unpicklable)
+        wait(held)
+        bed.start_node("a1-1", TWO_CPUS)
+        await bed.sees(scheduler, 0, {"a1-0": 0, "a1-1": 0})
+        assert await scheduler.release("a1-0") == "holds data that could not be copied"
+        assert (await scheduler.observe(bed.now())).nodes["a1-0"].holds == ("holds data that could not be copied",)
+        await scheduler.uncordon("a1-0")
+        assert bed.client.submit(tasks.second, held).result(timeout=60) == 7
+
+    bed.run(scenario)
+
+
+def test_data_that_overfills_a_worker_moves_to_one_with_memory_to_spare(bed):
+    async def scenario(scheduler):
+        bed.start_node("a1-0", TWO_CPUS)
+        await bed.sees(scheduler, 0, {"a1-0": 0})
+        parts = bed.client.scatter([bytes([n]) * 5_000_000 for n in range(4)])
+        bed.start_node("a1-1", TWO_CPUS)
+        await bed.eventually(scheduler.observe, lambda seen: [n.data_bytes for n in seen.nodes.values()] == [1e7, 1e7])
+        assert [part[0] for part in bed.client.gather(parts)] == [0, 1, 2, 3]
+
+    bed.data_share = 0.01
+    bed.run(scenario)
+
+
+def test_keys_that_are_all_different_make_a_bounded_number_of_groups(bed):
+    async def scenario(scheduler):
+        numbered = bed.client.map(abs, range(500), key=[f"sample_{n}" for n in range(500)])
+        assert [group.shape.kind for group in (await bed.sees(scheduler, 500, {})).waiting] == ["sample"]
+        named = bed.client.map(abs, range(500), key=[f"file{n}x" for n in range(500)])
+        assert len((await bed.sees(scheduler, 1000, {})).waiting) == 201
+        del numbered, named
+
+    bed.run(scenario)

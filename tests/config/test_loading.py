@@ -38,8 +38,13 @@ def load(text):
 def test_a_file_describes_the_cluster():
     spec = load(GOOD).spec
     node_type = spec.node_types["m6i.2xlarge"]
-    assert node_type.declared.resources == Resources(cpu=8, memory=32 * GIB)
-    assert (node_type.declared.price, node_type.declared.boot_s, node_type.min, node_type.max) == (0.384, 90, 0, 50)
+    assert node_type.declared[0].resources == Resources(cpu=8, memory=32 * GIB)
+    assert (node_type.declared[0].price, node_type.declared[0].boot_s, node_type.min, node_type.max) == (
+        0.384,
+        90,
+        0,
+        50,
+    )
     assert (spec.limits.max_nodes, spec.limits.cost_per_hour, spec.limits.total_cost) == (200, 40, 500)
     assert (spec.scaling.interval_s, spec.scaling.idle_timeout_s) == (1, None)
 
@@ -128,7 +133,7 @@ def test_anchors_and_merges_work_and_a_merged_key_may_be_overridden():
           two: {price: 2, <<: [{max: 4}, *common]}
         limits:
     """).spec.node_types
-    assert [(t.declared.price, t.max) for t in types.values()] == [(1, 3), (2, 4)]
+    assert [(t.declared[0].price, t.max) for t in types.values()] == [(1, 3), (2, 4)]
 
 
 BOMB = "x-0: &a0 [1, 1]\n" + "".join(f"x-{n}: &a{n} [{f'*a{n - 1}, ' * 9}]\n" for n in range(1, 30))
@@ -166,8 +171,8 @@ MINIMAL = {"name": "a", "node_types": {"t": {"resources": {"cpu": 1}}}}
 def test_a_provider_has_its_own_defaults():
     alone = load_mapping(MINIMAL).spec
     local = load_mapping({**MINIMAL, "provider": {"type": "local", "boot_delay": "10s"}}).spec
-    assert (alone.node_types["t"].declared.boot_s, alone.limits.max_nodes) == (90, math.inf)
-    assert (local.node_types["t"].declared.boot_s, local.limits.max_nodes) == (13, 8)
+    assert (alone.node_types["t"].declared[0].boot_s, alone.limits.max_nodes) == (90, math.inf)
+    assert (local.node_types["t"].declared[0].boot_s, local.limits.max_nodes) == (13, 8)
 
 
 def test_a_paid_provider_needs_a_limit(monkeypatch):

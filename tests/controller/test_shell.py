@@ -107,8 +107,9 @@ def test_a_launch_that_hangs_stalls_nothing_and_is_given_up(tmp_path, monkeypatc
         await rig.until(lambda status: status["counts"]["pending"] == 1)
         rig.scheduler.queue.append(Job(shape(), 1))
         await rig.until(lambda status: (status["counts"]["pending"], status["counts"]["booting"]) == (1, 1))
-        await rig.until(lambda status: status["unavailable"] and not status["counts"]["pending"])
-        assert rig.shell.status["unavailable"][0]["reason"] == "outcome unknown: no answer within 3s"
+        await rig.until(lambda status: status["counts"]["booting"] == 2)
+        (failure,) = (event for event in rig.store.events(99) if event.what == "launch failed")
+        assert failure.reason.startswith("outcome unknown: no answer within 3s")
 
     rig.cloud.launch = first_hangs
     monkeypatch.setattr(shell_module, "_LONG_CALL_TIMEOUT_S", 3)

@@ -11,6 +11,7 @@ from ebbtide.cli import view
 from ebbtide.cli.common import printable
 
 from support import wait_until
+from support.real import EBBTIDE
 from support.world import World
 
 SCRIPT = "import distributed; c = distributed.Client(); print(sum(c.gather(c.map(abs, range(-3, 0)))))"
@@ -139,3 +140,33 @@ def test_a_jobs_name_stays_text_on_the_terminal():
         console.print(view.live_status(world.status(), "", world.events, height=40))
     assert shown.get().count(printable("[red]\x1b[2J[/x]")) == 4
     assert "\x1b" not in shown.get()
+
+
+@pytest.mark.dask
+def test_a_closed_terminal_and_a_command_with_children_leave_nothing(sandbox):
+    sandbox.write_config(limits={"min_nodes": 1})
+    inner = [sys.executable, "-c", "import time; time.sleep(600)"]
+    command = [sys.executable, "-c", f"import subprocess; subprocess.run({inner})"]
+    with subprocess.Popen([*EBBTIDE, "run", "--", *command], stderr=subprocess.PIPE) as controller:
+        wait_until(lambda: sandbox.machines() and len(sandbox.processes("time.sleep(600)")) == 3)
+        controller.stderr.close()
+        controller.terminate()
+    assert sandbox.processes() == []
+
+
+@pytest.mark.dask
+def test_when_its_own_scheduler_dies_run_says_so_and_leaves_nothing(sandbox, running):
+    for process in sandbox.processes("dask_scheduler"):
+        process.kill()
+    assert running.wait(90) == 1
+    assert "it has ended, so the cluster goes down" in running.output()
+    assert sandbox.processes() == []
+
+
+@pytest.mark.dask
+def test_down_works_with_a_damaged_store(sandbox, running, state_dir):
+    running.terminate()
+    running.wait()
+    (state_dir / "test" / "store.db").write_bytes(b"garbage" * 1000)
+    assert "going by the machines' tags alone" in sandbox.ebbtide("down").stderr
+    assert sandbox.processes() == []

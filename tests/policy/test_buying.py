@@ -91,7 +91,7 @@ def test_a_job_that_fits_no_type_is_reported_once_and_holds_up_no_other():
     assert all(job.done for job in others)
     assert not world.nodes
     assert [event.reason for event in world.events if event.warning] == [
-        "it fits no node type: it needs 100GiB memory, and the largest worker has 64GiB",
+        "it fits no node type: the nearest, highmem, has 64GiB memory and not 100GiB",
         "it fits no node type: none has 'licence'",
     ]
 
@@ -114,11 +114,11 @@ def test_pinned_jobs_buy_nothing():
     assert world.said("waiting") == ["it is tied to particular workers, so a new node would not help"]
 
 
-def test_jobs_that_end_before_a_machine_could_boot_buy_none():
+def test_jobs_far_shorter_than_a_boot_queue_behind_one_another():
     world = World()
-    world.submit(4, runtime_s=10)
+    world.submit(4, runtime_s=5)
     world.run(75)
-    world.submit(20, runtime_s=10)
+    world.submit(60, runtime_s=5)
     world.run_to_zero()
     assert world.bought() == {"std": 1}
 
@@ -127,7 +127,7 @@ def test_target_wait_trades_waiting_for_machines_and_is_kept():
     bought = {}
     for target_wait_s in (0, 1800):
         world = World(target_wait=target_wait_s)
-        world.scheduler.run_time_s["job"] = 300
+        world.remember(300)
         world.submit(280, runtime_s=300)
         world.run_to_zero()
         assert max(job.started_at for job in world.jobs) <= 60 + target_wait_s + 5

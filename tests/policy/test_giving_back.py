@@ -227,3 +227,30 @@ def test_the_bill_is_what_the_machines_cost_and_starts_anew_when_the_cluster_doe
     world.down = False
     world.tick()
     assert world.status()["bill"] == 0
+
+
+def test_renaming_a_type_at_the_limit_hands_the_data_on_and_stalls_no_work():
+    world = World(limits={"max_nodes": 2})
+    world.submit(200, runtime_s=30)
+    world.run(100)
+    for node in world.scheduler.nodes.values():
+        node.data_bytes = 128
+    world.edit(lambda config: config.update(node_types={"new": node_type(4)}))
+    world.run(500)
+    assert world.fleet() == {"new": 2}
+    assert sum(node.data_bytes for node in world.scheduler.nodes.values()) == 256
+
+
+def test_a_wait_names_the_results_that_take_its_place_under_the_limit():
+    world = idle_nodes(1, {"cpu": node_type(4), "gpu": node_type(4, price=1, gpu=1)}, limits={"max_nodes": 1})
+    next(iter(world.scheduler.nodes.values())).data_bytes = 28
+    world.submit(1, gpu=1)
+    world.run(1500)
+    assert world.status()["waiting"][0]["reason"].endswith("a node that only holds results takes one of the places")
+
+
+def test_under_the_automatic_timeout_an_idle_node_stays_for_the_time_that_is_paid():
+    world = idle_nodes(1, {"std": node_type(4, billing={"period": "1h"})}, idle_timeout="auto")
+    world.run_to_zero()
+    (machine,) = world.cloud.machines.values()
+    assert 3500 < machine.ended_at < 3600

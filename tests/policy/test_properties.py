@@ -94,9 +94,10 @@ def test_a_decision_is_repeatable_and_nothing_happens_before_its_wake_time(seed)
             submit_some(world, chance)
         world.tick()
         spec, state, now = world.controller.spec, world.controller.state, world.now - 5
-        quiet = decide(spec, state, world.seen, now)
-        assert quiet == decide(spec, state, world.seen, now)
+        seen = replace(world.seen, finished=())
+        quiet = decide(spec, state, seen, now)
+        assert quiet == decide(spec, state, seen, now)
         if not quiet.actions and quiet.wake_at > now:
             woke += quiet.wake_at < now + 30
-            assert not decide(spec, quiet.state, world.seen, min(quiet.wake_at, now + 30) - 0.001).actions
+            assert not decide(spec, quiet.state, seen, min(quiet.wake_at, now + 30) - 0.001).actions
     assert woke

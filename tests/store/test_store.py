@@ -25,7 +25,7 @@ def busy_world():
 
 def test_what_is_loaded_is_what_was_decided_after_every_pass():
     world = busy_world()
-    for _ in range(120):
+    for _ in range(160):
         world.tick()
         decided = world.controller.state
         calls = {"calling": False, "call_answered_at": 0, "call_failures": 0, "retry_at": 0}
@@ -33,7 +33,7 @@ def test_what_is_loaded_is_what_was_decided_after_every_pass():
         loaded = world.store.load()
         assert loaded == replace(decided, nodes=nodes, listed_at=None, watching_since=None, waits=(), target={})
         assert list(loaded.nodes) == list(nodes)
-    assert loaded.setbacks and loaded.joins and loaded.spent
+    assert loaded.attempts and loaded.lessons and loaded.run_times and loaded.joins and loaded.spent
     assert world.store.events(10_000) == world.events
 
 

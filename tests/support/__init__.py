@@ -6,8 +6,8 @@ from ebbtide.model.resources import Resources
 GIB = 2**30
 
 
-def shape(cpu=1, memory_gib=0, kind="job", spot_ok=True, **others):
-    return Shape(Resources(cpu=cpu, memory=memory_gib * GIB, **others), kind, spot_ok)
+def shape(cpu=1, memory_gib=0, kind="job", spot_ok=True, constraints=(), length_s=None, **others):
+    return Shape(Resources(cpu=cpu, memory=memory_gib * GIB, **others), kind, spot_ok, constraints, length_s)
 
 
 def node_type(cpu, memory_gib=16, price=None, boot="60s", gpu=0, **keys):

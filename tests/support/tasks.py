@@ -1,5 +1,6 @@
 """Tasks for real workers, which import this module."""
 
+import threading
 import time
 import uuid
 from pathlib import Path
@@ -43,3 +44,11 @@ class Counter:
     def add(self):
         self.count += 1
         return self.count
+
+
+def unpicklable():
+    return [threading.Lock(), 7]
+
+
+def second(pair):
+    return pair[1]

@@ -6,6 +6,7 @@ from collections import Counter
 from ebbtide.config.loading import load_mapping
 from ebbtide.controller.status import describe
 from ebbtide.model.actions import Launch, Terminate
+from ebbtide.model.demand import Finished, Gang, Layout
 from ebbtide.simulation.scheduler import Job
 from ebbtide.simulation.shell import Simulation
 
@@ -13,12 +14,13 @@ from support import node_type, shape
 
 
 class World(Simulation):
-    def __init__(self, node_types=None, limits=None, **scaling):
+    def __init__(self, node_types=None, limits=None, keys=None, **scaling):
         self.config = {
             "name": "test",
             "node_types": node_types or {"std": node_type(4)},
             "limits": limits or {},
             "scaling": {"interval": "5s", "idle_timeout": "60s", **scaling},
+            **(keys or {}),
         }
         super().__init__(load_mapping(self.config).spec)
         self.jobs, self.events, self.actions = [], [], []
@@ -34,8 +36,19 @@ class World(Simulation):
         self.scheduler.queue += jobs
         return jobs
 
+    def submit_gang(self, *members, layout=Layout.ANY, runtime_s=600, **keys):
+        """Members are pairs of a count and a shape."""
+        jobs = [Job(each, runtime_s, self.now) for count, each in members for _ in range(count)]
+        gang = Gang(f"g{len(self.jobs)}", tuple((each, count) for count, each in members), self.now, layout, **keys)
+        self.jobs += jobs
+        self.scheduler.gangs[gang] = jobs
+        return jobs
+
+    def remember(self, run_s, kind="job", count=10):
+        self.scheduler.finished.append(Finished(kind, run_s, count))
+
     def add_static(self, name, type_name="std"):
-        self.scheduler.join(name, self.controller.spec.node_types[type_name].declared)
+        self.scheduler.join(name, self.controller.spec.node_types[type_name].declared[0])
 
     def tick(self):
         decision = super().tick()

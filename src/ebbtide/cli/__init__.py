@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from ebbtide.cli import configure, demo, inspect, run
+from ebbtide.cli import configure, demo, inspect, plan, run
 
 app = typer.Typer(
     name="ebbtide",
@@ -15,7 +15,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (demo.demo, configure.init, configure.validate, run.run, inspect.status, run.down):
+for command in (demo.demo, configure.init, configure.validate, plan.plan, run.run, inspect.status, run.down):
     app.command()(command)
 
 

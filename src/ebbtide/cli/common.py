@@ -5,7 +5,7 @@ import re
 import signal
 import sys
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -44,7 +44,8 @@ def printable(text: str) -> str:
 
 
 def say(text: str) -> None:
-    print(printable(text), file=sys.stderr, flush=True)
+    with suppress(OSError):  # A closed terminal or pipe must not keep a cluster from being taken down.
+        print(printable(text), file=sys.stderr, flush=True)
 
 
 @contextmanager

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import shlex
 import shutil
 import subprocess
 import sys
+import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -19,8 +21,6 @@ from ebbtide.model.errors import ConfigError
 
 if TYPE_CHECKING:
     from ebbtide.controller.service import Service
-
-_COMMAND_GRACE_S = 5.0
 
 
 def run(
@@ -71,7 +71,7 @@ def run(
             }
         )
     say(_farewell(service, config, state_dir))
-    if command and (exit_status != 0 or report["nodes"]):
+    if (exit_status != 0 or report["nodes"]) if command else service.scheduler_ended:
         raise typer.Exit(common.FAILED)
 
 
@@ -81,41 +81,49 @@ def _wait(service: Service) -> None:
 
 
 def _run_and_go_down(service: Service, command: list[str], as_json: bool) -> int | None:
-    """The command's exit status, or None if it was cut short."""
-    child = None
+    """The command's exit status, or None if it was cut short. Only a second Ctrl-C escapes."""
+    child = status = None
     try:
-        environment = {**os.environ, **service.scheduler.client_environment()}
-        child = subprocess.Popen(command, env=environment, stdout=sys.stderr if as_json else None)
-        while (status := child.poll()) is None:
-            if service.wait(0.05):
-                say("The cluster was taken down, so the command is stopped.")
-                return None
-        if status:
-            say(f"The command ended with status {status}.")
-        return status
-    except OSError as error:
-        say(f"error: cannot run {command[0]!r}: {error.strerror}")
-        return None
+        try:
+            environment = {**os.environ, **service.scheduler.client_environment()}
+            child = subprocess.Popen(command, env=environment, stdout=sys.stderr if as_json else None)
+            status = _watch(child, service)
+        except OSError as error:
+            say(f"error: cannot run {command[0]!r}: {error.strerror}")
+        service.request_down()
+        _wait(service)
     except KeyboardInterrupt:
         say("Interrupted: taking the cluster down. Press Ctrl-C again to leave it as it is.")
-        return None
     finally:
-        if child:
+        if child and child.poll() is None:
             _stop(child)
-        service.request_down()
+    service.request_down()
+    return status
+
+
+def _watch(child: subprocess.Popen[bytes], service: Service) -> int | None:
+    while (status := child.poll()) is None:
+        # A command may shut its scheduler down and go on with other work.
+        if service.wait(0.05) and not service.scheduler_ended:
+            say("The cluster was taken down, so the command is stopped.")
+            return None
+        time.sleep(0.05)
+    if status:
+        say(f"The command ended with status {status}.")
+    return status
 
 
 def _stop(child: subprocess.Popen[bytes]) -> None:
-    try:
-        try:
+    import psutil
+
+    from ebbtide.providers.local.processes import end_all
+
+    with contextlib.suppress(psutil.NoSuchProcess):
+        family = [process := psutil.Process(child.pid), *process.children(recursive=True)]
+        with contextlib.suppress(subprocess.TimeoutExpired):
             child.wait(1)  # A terminal's Ctrl-C has reached it too.
-        except subprocess.TimeoutExpired:
-            child.terminate()
-            child.wait(_COMMAND_GRACE_S)
-    except subprocess.TimeoutExpired:
-        pass
-    finally:
-        child.kill()
+        end_all(asked=family, everyone=family)
+    child.wait()
 
 
 def _farewell(service: Service, config: Path, state_dir: Path | None) -> str:

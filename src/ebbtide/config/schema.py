@@ -9,27 +9,14 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, Field, SerializeAsAny, ValidationInfo, field_validator, model_validator
 
 from ebbtide.config import units
+from ebbtide.config.node_type import CatalogConfig, NodeCount, NodeTypeConfig
+from ebbtide.config.offerings import Shop, offerings_of
 from ebbtide.config.sections import DEFAULT_BOOT_S, ProviderConfig, SchedulerConfig, Section, nearest, problem
 from ebbtide.config.units import Count, Dollars, Duration, DurationOrAuto, Number
-from ebbtide.model.offering import Billing, Offering
-from ebbtide.model.resources import CPU, GPU, IN_BYTES, MEMORY, Resources
 from ebbtide.model.spec import ClusterSpec, Limits, NodeType, Scaling
 
 # Names become folders, tags and worker names.
 NAME = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,62}"
-MAX_NODES = 1_000_000
-
-_MISSPELT = {
-    "cpus": CPU,
-    "cores": CPU,
-    "vcpu": CPU,
-    "vcpus": CPU,
-    "mem": MEMORY,
-    "ram": MEMORY,
-    "gpus": GPU,
-}
-
-NodeCount = Annotated[Count, Field(le=MAX_NODES)]
 
 
 def _name(text: str) -> str:
@@ -42,53 +29,6 @@ def _name(text: str) -> str:
 
 
 Name = Annotated[str, AfterValidator(_name)]
-
-
-class BillingConfig(Section):
-    period: Duration = 0.0
-    minimum: Duration = 0.0
-
-
-class NodeTypeConfig(Section):
-    resources: dict[str, float]
-    price: Dollars | None = None
-    billing: BillingConfig = BillingConfig()
-    boot_time: Duration | None = None
-    workers: Annotated[Count, Field(ge=1, le=1024)] = 1
-    min: NodeCount = 0
-    max: NodeCount | None = None
-
-    @field_validator("resources", mode="before")
-    @classmethod
-    def _amounts(cls, given: Any) -> Any:
-        if not isinstance(given, dict):
-            return given
-        amounts = {}
-        for key, value in given.items():
-            name = str(key).lower() if str(key).lower() in {CPU, GPU, *IN_BYTES} else str(key)
-            if name.lower() in _MISSPELT:
-                raise problem(f"unknown resource {key!r}; did you mean {_MISSPELT[name.lower()]!r}?", key)
-            if name in amounts:
-                raise problem(f"{name!r} is given twice", key)
-            if not re.fullmatch(r"[\w./:-]{1,63}", name):
-                raise problem("a resource's name has up to 63 letters, digits and '._-/:'", key)
-            try:
-                amounts[name] = units.size(value) if name in IN_BYTES else units.number(value)
-            except ValueError as error:
-                known = f"; if it is no resource of your own, {nearest(name, [MEMORY, CPU, GPU, 'disk'])}"
-                custom = name not in {CPU, GPU, *IN_BYTES}
-                raise problem(f"{error}{known if custom else ''}", key) from None
-        if not amounts.get(CPU):
-            raise problem("a node type needs 'cpu', above 0")
-        return amounts
-
-    @model_validator(mode="after")
-    def _whole_workers(self) -> "NodeTypeConfig":
-        for name in (CPU, GPU):
-            if self.workers > 1 and self.resources.get(name, 0) % self.workers:
-                amount = self.resources[name]
-                raise problem(f"{amount:g} {name} cannot be split evenly among {self.workers} workers", "workers")
-        return self
 
 
 class LimitsConfig(Section):
@@ -109,6 +49,8 @@ class ScalingConfig(Section):
     default_type: str | None = None
     launch_batch: Annotated[Count, Field(ge=1)] = 50
     max_pending: Annotated[Count, Field(ge=1)] = 500
+    inertia: Annotated[Number, Field(le=0.9)] = 0.0
+    spot_fallback: Annotated[Number, Field(le=1)] = 1.0
 
     def spec(self) -> Scaling:
         return Scaling(
@@ -122,6 +64,8 @@ class ScalingConfig(Section):
             default_type=self.default_type,
             launch_batch=self.launch_batch,
             max_pending=self.max_pending,
+            inertia=self.inertia,
+            spot_fallback=self.spot_fallback,
         )
 
 
@@ -143,9 +87,17 @@ class Config(Section):
     name: Name
     scheduler: SerializeAsAny[SchedulerConfig] | None = None
     provider: SerializeAsAny[ProviderConfig] | None = None
+    catalog: CatalogConfig | None = None
+    node_fee: Dollars = 0.0
     node_types: Annotated[dict[Name, NodeTypeConfig], Field(min_length=1)]
     limits: LimitsConfig = LimitsConfig()
     scaling: ScalingConfig = ScalingConfig()
+    _node_types: dict[str, NodeType]
+
+    @field_validator("catalog", mode="before")
+    @classmethod
+    def _just_a_file(cls, given: Any) -> Any:
+        return {"file": given} if isinstance(given, str) else given
 
     @field_validator("scheduler", "provider", mode="before")
     @classmethod
@@ -161,6 +113,12 @@ class Config(Section):
         in_money = self.limits.cost_per_hour is not None or self.limits.total_cost is not None
         if self.provider and self.provider.paid and self._unbounded() and not in_money:
             raise problem("a paid provider needs a limit: max_nodes, cost_per_hour or total_cost", "limits")
+        shop = Shop(self.catalog) if self.catalog else None
+        boot_s = self.provider.default_boot_s() if self.provider else DEFAULT_BOOT_S
+        self._node_types = {
+            name: NodeType(tuple(offerings_of(name, given, shop, boot_s, self.node_fee)), given.min, _bound(given.max))
+            for name, given in self.node_types.items()
+        }
         return self
 
     def _unbounded(self) -> bool:
@@ -171,23 +129,11 @@ class Config(Section):
         max_nodes = self.provider.default_max_nodes if self.provider and self._unbounded() else limits.max_nodes
         return ClusterSpec(
             self.name,
-            {name: self._node_type(name, node_type) for name, node_type in self.node_types.items()},
+            self._node_types,
             Limits(limits.min_nodes, _bound(max_nodes), _bound(limits.cost_per_hour), _bound(limits.total_cost)),
             self.scaling.spec(),
             digest=hashlib.sha256(self.model_dump_json().encode()).hexdigest()[:16],
         )
-
-    def _node_type(self, name: str, given: NodeTypeConfig) -> NodeType:
-        default_boot_s = self.provider.default_boot_s() if self.provider else DEFAULT_BOOT_S
-        declared = Offering(
-            name,
-            Resources(given.resources),
-            price=given.price or 0.0,
-            boot_s=default_boot_s if given.boot_time is None else given.boot_time,
-            workers=given.workers,
-            billing=Billing(given.billing.period, given.billing.minimum),
-        )
-        return NodeType(declared, given.min, _bound(given.max))
 
 
 def bare_spec(name: str) -> ClusterSpec:

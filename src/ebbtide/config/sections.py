@@ -18,9 +18,10 @@ DEFAULT_BOOT_S = 90.0
 
 def nearest(word: str, choices: Iterable[str]) -> str:
     """The end of a sentence about a word that is not among the choices."""
-    choices = list(choices)
-    close = difflib.get_close_matches(word.lower()[:80], choices, n=1, cutoff=0.5)
-    return f"did you mean {close[0]!r}?" if close else f"expected one of: {', '.join(choices[:20])}"
+    by_lower = {choice.lower(): choice for choice in choices}
+    if close := difflib.get_close_matches(word.lower()[:80], by_lower, n=1, cutoff=0.5):
+        return f"did you mean {by_lower[close[0]]!r}?"
+    return f"expected one of: {', '.join(list(by_lower.values())[:20])}"
 
 
 def problem(message: str, *location: str) -> PydanticCustomError:

@@ -8,9 +8,11 @@ from typing import Any
 from ebbtide.config.loading import Loaded
 from ebbtide.config.schema import adapter_config, bare_spec
 from ebbtide.controller.head import Head
+from ebbtide.controller.health import log
 from ebbtide.controller.shell import Shell
 from ebbtide.model.errors import AlreadyRunningError, ConfigError, EbbtideError
 from ebbtide.model.node import Cause
+from ebbtide.model.state import Event
 from ebbtide.store.database import Store
 from ebbtide.store.folder import Folder
 
@@ -18,7 +20,7 @@ from ebbtide.store.folder import Folder
 def take_down(folder: Folder, loaded: Loaded | None, timeout_s: float) -> dict[str, Any]:
     """Machines are found by their tag, so this works with a config and no store, or a store and no config."""
     started_at, name = time.time(), folder.home.cluster
-    with contextlib.closing(folder.open_store()) as store:
+    with contextlib.closing(_usable_store(folder, loaded)) as store:
         last = store.last_run()
         provider = loaded.config.provider if loaded else None
         if last:  # That is where the machines are, whatever the config says by now.
@@ -43,6 +45,16 @@ def take_down(folder: Folder, loaded: Loaded | None, timeout_s: float) -> dict[s
             "nodes": shell.status["nodes"],
             "bill": shell.status["bill"],
         }
+
+
+def _usable_store(folder: Folder, loaded: Loaded | None) -> Store:
+    try:
+        return folder.open_store()
+    except EbbtideError as error:
+        if loaded is None:
+            raise EbbtideError(f"{error}; give the config file, and its machines are found by their tag") from None
+        log(Event(time.time(), "problem", "store", f"{error}; going by the machines' tags alone", warning=True))
+        return Store()
 
 
 def _ask_and_wait(folder: Folder, store: Store, deadline: float) -> None:

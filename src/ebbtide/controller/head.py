@@ -14,15 +14,15 @@ class Head:
     def __init__(self, home: Home) -> None:
         self._home = home
         self._processes = Families(home, "head")
+        self.log = self._processes.log(_NAME)
 
     def running(self) -> bool:
         return _NAME in self._processes.find()
 
     def start(self, config: SchedulerConfig) -> str:
         """Start it unless it runs already, and return its address."""
-        log = self._processes.log(_NAME)
         if not self.running():
-            log.unlink(missing_ok=True)
+            self.log.unlink(missing_ok=True)
             self._processes.start(_NAME, config.head_command(self._home))
         started = time.monotonic()
         while (address := config.head_address(self._home)) is None:
@@ -30,8 +30,8 @@ class Head:
             waited_s = time.monotonic() - started
             if waited_s > _START_TIMEOUT_S or (waited_s > 1 and not self.running()):
                 self.stop()
-                last_lines = "\n".join(log.read_text(errors="replace").splitlines()[-10:])
-                raise EbbtideError(f"the scheduler did not start. The end of {log}:\n{last_lines}")
+                last_lines = "\n".join(self.log.read_text(errors="replace").splitlines()[-10:])
+                raise EbbtideError(f"the scheduler did not start. The end of {self.log}:\n{last_lines}")
         return address
 
     def stop(self) -> None:

@@ -34,6 +34,8 @@ class Service:
         self._connected: Future[asyncio.AbstractEventLoop] = Future()
         self._finished = threading.Event()
         self._failure: BaseException | None = None
+        self._own_scheduler = config.scheduler.address is None
+        self.scheduler_ended = False
         home = self.folder.home
 
         with contextlib.ExitStack() as undo:
@@ -43,7 +45,7 @@ class Service:
             _take_over(self._store, loaded, config.scheduler, config.provider)
             for warning in loaded.warnings:
                 log(Event(time.time(), "warning", "config", warning, warning=True))
-            if not self.head.running():
+            if new_head := not self.head.running():
                 undo.callback(self.head.stop)
             address = config.scheduler.address or self.head.start(config.scheduler)
             self.scheduler = config.scheduler.build(home, address)
@@ -55,6 +57,8 @@ class Service:
             self._loop = self._connected.result()
         except KeyboardInterrupt:
             self._shell.stop()
+            if new_head:
+                self.head.stop()
             raise
 
     @property
@@ -102,9 +106,22 @@ class Service:
         try:
             await self._shell.connect()
             self._connected.set_result(asyncio.get_running_loop())
+            watchdog = asyncio.create_task(self._watch_head())
             await self._shell.run()
+            watchdog.cancel()
         finally:
             await self.scheduler.close()
+
+    async def _watch_head(self) -> None:
+        """A scheduler of ours that has ended took its queue and its address with it, so its nodes serve nobody."""
+        while self._own_scheduler:
+            await asyncio.sleep(1)
+            if "scheduler" in self.status["problems"] and not await asyncio.to_thread(self.head.running):
+                reason = f"it has ended, so the cluster goes down; its output is in {self.head.log}"
+                log(Event(time.time(), "problem", "scheduler", reason, warning=True))
+                self.scheduler_ended = True
+                self._shell.go_down()
+                return
 
 
 def _take_over(store: Store, loaded: Loaded, scheduler: SchedulerConfig, provider: ProviderConfig) -> None:

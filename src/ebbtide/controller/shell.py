@@ -18,6 +18,7 @@ from ebbtide.controller.step import Controller
 from ebbtide.model import words
 from ebbtide.model.actions import Action, Launch, Release, Result, Terminate
 from ebbtide.model.adapters import Provider, Scheduler
+from ebbtide.model.demand import Finished
 from ebbtide.model.errors import AlreadyRunningError, EbbtideError, explain
 from ebbtide.model.node import LEAVING
 from ebbtide.model.observation import Observed
@@ -54,6 +55,7 @@ class Shell:
         self._edits = ConfigWatcher(loaded, self._health) if loaded else None
         self._seen = Observed()
         self._results: list[Result] = []
+        self._finished: list[Finished] = []
         self._calls: set[asyncio.Task[None]] = set()
         self._news = asyncio.Event()
         self._list_now = asyncio.Event()
@@ -134,9 +136,12 @@ class Shell:
                 self._list_now.set()
             if self._down_since is None and await asyncio.to_thread(self._store.down_requested):
                 self.go_down()
-            observed = replace(seen, results=tuple(self._results), down=self._down_since is not None)
+            observed = replace(
+                seen, down=self._down_since is not None, results=tuple(self._results), finished=tuple(self._finished)
+            )
             decision = await asyncio.to_thread(self._controller.step, observed, time.time())
             del self._results[: len(observed.results)]
+            del self._finished[: len(observed.finished)]
             for event in decision.events:
                 log(event)
             self._health.worked("controller")
@@ -194,6 +199,7 @@ class Shell:
         finally:
             self._news.set()
         self._seen = replace(self._seen, observation=observation)
+        self._finished += observation.finished
         self._health.worked("scheduler")
         return None
 
@@ -203,8 +209,7 @@ class Shell:
             self._list_now.clear()
             spec = self._controller.spec
             try:
-                declared = [node_type.declared for node_type in spec.node_types.values()]
-                offerings = await _within(_CALL_TIMEOUT_S, self._provider.offerings(declared))
+                offerings = await _within(_CALL_TIMEOUT_S, self._provider.offerings(spec.declared))
                 listing = await _within(_CALL_TIMEOUT_S, self._provider.list(time.time()))
             except Exception as error:
                 failures += 1

@@ -1,5 +1,6 @@
 """The state of a cluster as one JSON object of bounded size. `docs/commands.md` lists its keys."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from statistics import fmean
@@ -11,6 +12,7 @@ from ebbtide.model.resources import NOTHING
 from ebbtide.model.spec import ClusterSpec
 from ebbtide.model.state import State, Wait
 from ebbtide.policy.availability import pause_reason
+from ebbtide.policy.estimates import expected_run_s
 from ebbtide.store.database import Store
 
 Status = dict[str, Any]
@@ -69,8 +71,13 @@ def describe(
         ],
         "jobs_running": sum(report.jobs for report in reports.values()),
         "jobs_waiting": sum(wait.jobs.count for wait in waits),
-        "waiting": [_wait(wait, observation, now) for wait in waits[:_MOST_LISTED]],
+        "waiting": [_wait(wait, state, now) for wait in waits[:_MOST_LISTED]],
         "unavailable": _unavailable(state, now),
+        "availability": _availability(state, now),
+        "learned": [
+            {"model": model, "resources": dict(lesson.usable), "boot_s": lesson.boot_s}
+            for model, lesson in list(state.lessons.items())[:_MOST_LISTED]
+        ],
         "cost_per_hour": round(sum(node.offering.price for node in nodes), 9),
         "bill": state.bill(now),
         "node_list": [
@@ -105,24 +112,39 @@ def _node_types(spec: ClusterSpec, state: State) -> Status:
     }
 
 
-def _wait(wait: Wait, observation: Observation | None, now: float) -> Status:
+def _wait(wait: Wait, state: State, now: float) -> Status:
     shape = wait.jobs.shape
+    run_s = expected_run_s(state.run_times, shape)
     return {
         "kind": shape.kind,
         "resources": dict(shape.resources),
         "count": wait.jobs.count,
         "waited_s": now - wait.jobs.since,
-        "run_time_s": observation.run_time_s.get(shape.kind) if observation else None,
+        "run_time_s": run_s if shape.kind in state.run_times and run_s < math.inf else None,
         "reason": wait.reason,
         "stuck": wait.stuck,
     }
 
 
+def _availability(state: State, now: float) -> list[Status]:
+    recent = [(name, attempt) for name, attempt in state.attempts.items() if now < attempt.at + RECENT_S]
+    return [
+        {
+            "offering": name,
+            "at": attempt.at,
+            "available": attempt.failure is None,
+            "category": attempt.failure and attempt.failure.value,
+            "description": attempt.message,
+        }
+        for name, attempt in sorted(recent, key=lambda item: item[1].failure is None)[:_MOST_LISTED]
+    ]
+
+
 def _unavailable(state: State, now: float) -> list[Status]:
     failed = [
-        {"offering": name, "at": setback.at, "reason": f"{setback.failure.value}: {setback.message}"}
-        for name, setback in state.setbacks.items()
-        if now < setback.at + RECENT_S
+        {"offering": name, "at": attempt.at, "reason": f"{attempt.failure.value}: {attempt.message}"}
+        for name, attempt in state.attempts.items()
+        if attempt.failure and now < attempt.at + RECENT_S
     ]
     paused = [
         {"offering": name, "at": record.failed_at, "reason": reason}

@@ -14,6 +14,7 @@ class Launch:
     id: str
     offering: Offering
     count: int
+    at: float = 0.0
 
     @property
     def node_ids(self) -> tuple[str, ...]:

@@ -1,21 +1,63 @@
 """Jobs, always in groups: a million equal jobs are one value."""
 
+import hashlib
+import math
+from collections.abc import Mapping
 from dataclasses import dataclass
+from enum import Enum
+from functools import cached_property
 
-from ebbtide.model.resources import Resources
+from ebbtide.model import words
+from ebbtide.model.resources import NOTHING, Resources
+
+
+@dataclass(frozen=True, order=True)
+class Constraint:
+    """A node's label must be one of `values` or, if `negated`, must not be."""
+
+    label: str
+    values: tuple[str, ...]
+    negated: bool = False
+
+    def allows(self, labels: Mapping[str, str]) -> bool:
+        return (labels.get(self.label) in self.values) != self.negated
+
+    def __str__(self) -> str:
+        return f"{self.label}{'!=' if self.negated else '='}{'|'.join(self.values)}"
 
 
 @dataclass(frozen=True)
 class Shape:
-    """What one job needs. `kind` is the name that its run time is known under."""
+    """What one job needs. `kind` is the name that its run time is learned under.
+
+    `length_s` is the longest that the job says it runs, and infinite for a service.
+    """
 
     resources: Resources
     kind: str = ""
     spot_ok: bool = True
+    constraints: tuple[Constraint, ...] = ()
+    length_s: float | None = None
+
+    @cached_property
+    def key(self) -> str:
+        """The same for equal shapes, in every process."""
+        length_s = None if self.length_s is None else float(self.length_s)
+        exactly = (self.resources, self.kind, bool(self.spot_ok), self.constraints, length_s)
+        return hashlib.blake2b(repr(exactly).encode(), digest_size=8).hexdigest()
+
+    def __hash__(self) -> int:
+        return hash(self.key)
 
     def __str__(self) -> str:
-        needs = f"{self.resources}" if self.spot_ok else f"{self.resources}, no spot"
-        return f"{self.kind or 'job'} ({needs})"
+        return self._text
+
+    @cached_property
+    def _text(self) -> str:
+        needs = [self.resources, *self.constraints, *([] if self.spot_ok else ["no spot"])]
+        if self.length_s is not None:
+            needs.append("never ends" if math.isinf(self.length_s) else words.duration(self.length_s))
+        return f"{self.kind or 'job'} ({', '.join(map(str, needs))})"
 
 
 @dataclass(frozen=True)
@@ -38,3 +80,44 @@ class Running:
     shape: Shape
     count: int
     since: float
+
+
+@dataclass(frozen=True)
+class Finished:
+    """Jobs of one kind that each ran for about this long."""
+
+    kind: str
+    run_s: float
+    count: int = 1
+
+
+class Layout(Enum):
+    ANY = "any"
+    PACKED = "packed"
+    SPREAD = "spread"
+
+
+@dataclass(frozen=True)
+class Gang:
+    """Jobs that start together or not at all: on any nodes, all on one, or each on its own.
+
+    Members that already have a place are left out. `apart_from` are the nodes that those of a spread gang are on.
+    """
+
+    id: str
+    members: tuple[tuple[Shape, int], ...]
+    since: float
+    layout: Layout = Layout.ANY
+    apart_from: frozenset[str] = frozenset()
+
+    @cached_property
+    def whole(self) -> Shape:
+        """The gang as one job."""
+        shapes = [shape for shape, _ in self.members]
+        return Shape(
+            sum((shape.resources * count for shape, count in self.members), NOTHING),
+            f"gang {self.id}",
+            all(shape.spot_ok for shape in shapes),
+            tuple(sorted({constraint for shape in shapes for constraint in shape.constraints})),
+            max((shape.length_s for shape in shapes if shape.length_s is not None), default=None),
+        )

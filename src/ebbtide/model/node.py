@@ -45,6 +45,8 @@ class Node:
     ready_at: float | None = None
     spare_since: float | None = None
     cause: Cause | None = None
+    # The jobs that it was bought for, as pairs of a shape's key and a count.
+    bought_for: tuple[tuple[str, int], ...] = ()
 
     # The last call about this node. A restarted controller starts these afresh.
     calling: bool = False

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from ebbtide.model.actions import Result
-from ebbtide.model.demand import Running, Shape, Waiting
+from ebbtide.model.demand import Finished, Gang, Running, Shape, Waiting
 from ebbtide.model.machine import Machine
 from ebbtide.model.offering import Offering
 from ebbtide.model.resources import NOTHING, Resources
@@ -37,6 +37,7 @@ class NodeReport:
     data_bytes: int | None = None
     last_used_at: float | None = None
     last_heard_at: float | None = None
+    labels: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def jobs(self) -> int:
@@ -66,6 +67,8 @@ class NodeReport:
 class Observation:
     """The scheduler's view. Nodes are keyed by our node ids, and static ones by any other name.
 
+    `requests` are standing: the cluster must be large enough for them, whatever else it runs.
+    `finished` are the jobs that ended since the last observation.
     `memory_needed` is how many bytes of memory the cluster needs for the data it holds.
     `queue_lag_s` is how long a job that has started may still show as waiting.
     """
@@ -73,7 +76,9 @@ class Observation:
     begun_at: float
     waiting: tuple[Waiting, ...] = ()
     nodes: Mapping[str, NodeReport] = field(default_factory=dict)
-    run_time_s: Mapping[str, float] = field(default_factory=dict)
+    gangs: tuple[Gang, ...] = ()
+    requests: tuple[tuple[Shape, int], ...] = ()
+    finished: tuple[Finished, ...] = ()
     memory_needed: int = 0
     queue_lag_s: float = 0.0
     complete: bool = True
@@ -94,11 +99,12 @@ class Observed:
     """All that one pass knows of the world.
 
     The observation is None while the scheduler cannot be read. The listing is the last one that worked.
-    Each result is handed over once.
+    Each result and each finished job is handed over once, however many observations there were between passes.
     """
 
     observation: Observation | None = None
     listing: Listing | None = None
     offerings: tuple[Offering, ...] | None = None
     results: tuple[Result, ...] = ()
+    finished: tuple[Finished, ...] = ()
     down: bool = False

@@ -1,8 +1,10 @@
 """What can be bought, and what it costs."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import Enum
+from functools import cached_property
 
 from ebbtide.model.resources import Resources
 
@@ -10,6 +12,7 @@ from ebbtide.model.resources import Resources
 class Market(Enum):
     ON_DEMAND = "on_demand"
     SPOT = "spot"
+    COMMITTED = "committed"
 
 
 @dataclass(frozen=True)
@@ -26,7 +29,11 @@ class Billing:
 
 @dataclass(frozen=True)
 class Offering:
-    """A node type in one zone and market. The price is in dollars an hour."""
+    """One machine of a node type, in one zone and market. The price is in dollars an hour, fees included.
+
+    `limit` is how many can be had on these terms. Offerings with the same `quota` run into it together.
+    `lifetime_s` is how long a machine lasts from its launch before something else ends it.
+    """
 
     node_type: str
     resources: Resources
@@ -36,13 +43,28 @@ class Offering:
     billing: Billing = Billing()
     market: Market = Market.ON_DEMAND
     zone: str | None = None
+    machine: str | None = None
+    labels: tuple[tuple[str, str], ...] = ()
+    lifetime_s: float = math.inf
+    limit: float = math.inf
+    quota: str | None = None
 
-    @property
+    @cached_property
+    def model(self) -> str:
+        """Offerings of one model have the same hardware and software."""
+        return self.node_type if self.machine in (None, self.node_type) else f"{self.node_type}/{self.machine}"
+
+    @cached_property
     def name(self) -> str:
-        parts = (self.node_type, self.zone, "spot" if self.market is Market.SPOT else None)
-        return "/".join(part for part in parts if part)
+        market = None if self.market is Market.ON_DEMAND else self.market.value
+        return "/".join(part for part in (self.model, self.zone, market) if part)
 
-    @property
+    @cached_property
+    def all_labels(self) -> Mapping[str, str]:
+        own = {"node_type": self.node_type, "machine": self.machine, "zone": self.zone, "market": self.market.value}
+        return {label: value for label, value in own.items() if value} | dict(self.labels)
+
+    @cached_property
     def per_worker(self) -> Resources:
         """A job must fit one worker, so this is the largest job that the machine can run."""
         return self.resources // self.workers

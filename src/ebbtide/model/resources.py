@@ -13,7 +13,7 @@ GPU = "gpu"
 IN_BYTES = frozenset({MEMORY, "disk"})
 
 # Amounts are whole millionths, so that ten jobs of 0.1 CPU fill one CPU exactly.
-_SCALE = 1_000_000
+SCALE = 1_000_000
 
 
 class Resources(Mapping[str, float]):
@@ -24,7 +24,7 @@ class Resources(Mapping[str, float]):
 
     def __init__(self, amounts: Mapping[str, float] | None = None, /, **named: float) -> None:
         merged = {**(amounts or {}), **named}
-        self._units = {name: max(1, round(amount * _SCALE)) for name, amount in merged.items() if amount > 0}
+        self._units = {name: max(1, round(amount * SCALE)) for name, amount in merged.items() if amount > 0}
 
     @classmethod
     def _from_units(cls, units: Iterable[tuple[str, int]]) -> Resources:
@@ -33,7 +33,7 @@ class Resources(Mapping[str, float]):
         return resources
 
     def __getitem__(self, name: str) -> float:
-        return self._units[name] / _SCALE
+        return self._units[name] / SCALE
 
     def __iter__(self) -> Iterator[str]:
         return iter(sorted(self._units, key=lambda name: (name != CPU, name != MEMORY, name)))
@@ -61,9 +61,17 @@ class Resources(Mapping[str, float]):
     def __floordiv__(self, parts: int) -> Resources:
         return self._from_units((name, amount // parts) for name, amount in self._units.items())
 
+    def units(self, name: str) -> int:
+        """An amount as the whole number that arithmetic is done on."""
+        return self._units.get(name, 0)
+
     def holds(self, need: Resources) -> float:
         """How many times `need` fits in here: a whole number, or infinity if it asks for nothing."""
-        return min((self._units.get(n, 0) // amount for n, amount in need._units.items()), default=math.inf)
+        most = math.inf
+        for name, amount in need._units.items():  # The innermost loop of every pass.
+            if (count := self._units.get(name, 0) // amount) < most:
+                most = count
+        return most
 
     def share_of(self, total: Resources) -> float:
         """The share that this takes of the resource it takes most of."""

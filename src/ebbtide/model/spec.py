@@ -9,9 +9,9 @@ from ebbtide.model.offering import Offering
 
 @dataclass(frozen=True)
 class NodeType:
-    """`declared` is the type as the config gives it; a provider may sell it in several zones and markets."""
+    """`declared` are the ways to buy it that the config and its catalog give."""
 
-    declared: Offering
+    declared: tuple[Offering, ...]
     min: int
     max: float
 
@@ -38,6 +38,8 @@ class Scaling:
     default_type: str | None
     launch_batch: int
     max_pending: int
+    inertia: float
+    spot_fallback: float
 
 
 @dataclass(frozen=True)
@@ -49,3 +51,7 @@ class ClusterSpec:
     limits: Limits
     scaling: Scaling
     digest: str
+
+    @property
+    def declared(self) -> tuple[Offering, ...]:
+        return tuple(offering for node_type in self.node_types.values() for offering in node_type.declared)

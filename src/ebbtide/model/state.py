@@ -7,17 +7,37 @@ from ebbtide.model.actions import Action
 from ebbtide.model.demand import Waiting
 from ebbtide.model.errors import Failure
 from ebbtide.model.node import Node
+from ebbtide.model.resources import Resources
 
 
 @dataclass(frozen=True)
-class Setback:
-    """The launches of one offering that failed since the last one that worked."""
+class Attempt:
+    """How the latest launch of one offering went. `at` is when it was asked for; no failure means it worked."""
 
-    failure: Failure
-    message: str
     at: float
-    retry_at: float
-    count: int
+    failure: Failure | None = None
+    message: str = ""
+    retry_at: float = 0.0
+    failures_in_a_row: int = 0
+
+
+@dataclass(frozen=True)
+class Lesson:
+    """What nodes of one model turned out to be like. It holds while the model is declared as it was."""
+
+    declared: Resources
+    declared_boot_s: float
+    usable: Resources
+    boot_s: float
+    at: float
+
+
+@dataclass(frozen=True)
+class RunTimes:
+    """How long the jobs of one kind took, as pairs of a run time and its weight, shortest first."""
+
+    samples: tuple[tuple[float, float], ...]
+    at: float
 
 
 @dataclass(frozen=True)
@@ -32,11 +52,15 @@ class JoinRecord:
 
 @dataclass(frozen=True)
 class Wait:
-    """Why a group of jobs is not running. It is stuck if nothing under way will serve it."""
+    """Why a group of jobs is not running. It is stuck if nothing under way will serve it.
+
+    `shut_out_since` is set while limits keep every one of them from running.
+    """
 
     jobs: Waiting
     reason: str
     stuck: bool = False
+    shut_out_since: float | None = None
 
 
 @dataclass(frozen=True)
@@ -55,7 +79,9 @@ class State:
     down: bool = False
     spec_digest: str = ""
     nodes: Mapping[str, Node] = field(default_factory=dict)
-    setbacks: Mapping[str, Setback] = field(default_factory=dict)
+    attempts: Mapping[str, Attempt] = field(default_factory=dict)
+    lessons: Mapping[str, Lesson] = field(default_factory=dict)
+    run_times: Mapping[str, RunTimes] = field(default_factory=dict)
     joins: Mapping[str, JoinRecord] = field(default_factory=dict)
 
     # Not stored: a restarted controller has to look again.
@@ -63,6 +89,9 @@ class State:
     watching_since: float | None = None
     waits: tuple[Wait, ...] = ()
     target: Mapping[str, int] = field(default_factory=dict)
+    gangs_short_since: Mapping[str, float] = field(default_factory=dict)
+    # For each type under inertia: the smoothed size, the size that was wanted, and when.
+    smoothed: Mapping[str, tuple[float, int, float]] = field(default_factory=dict)
 
     def total_cost(self, now: float) -> float:
         return self.spent + sum(node.cost(now) for node in self.nodes.values())

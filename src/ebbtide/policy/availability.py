@@ -4,10 +4,11 @@ import math
 from dataclasses import replace
 
 from ebbtide.model import words
+from ebbtide.model.actions import Launch
 from ebbtide.model.errors import Failure
 from ebbtide.model.node import JOINING, Node
 from ebbtide.model.offering import Offering
-from ebbtide.model.state import JoinRecord, Setback
+from ebbtide.model.state import Attempt, JoinRecord
 from ebbtide.policy.draft import Draft
 from ebbtide.policy.lifecycle import backoff_s
 
@@ -16,21 +17,30 @@ PAUSE_S = 600.0
 _FIRST_RETRY_S = 5.0
 
 
-def launch_failed(draft: Draft, offering: Offering, failure: Failure, message: str) -> None:
-    last = draft.setbacks.get(offering.name)
+def launch_failed(draft: Draft, launch: Launch, failure: Failure, message: str) -> None:
+    offering = launch.offering
+    last = draft.attempts.get(offering.name, Attempt(at=-math.inf))
     # Batches that fail together are one setback, not a reason to wait longer for each.
-    count = 1 if last is None else last.count + (draft.now >= last.retry_at)
-    wait_s = backoff_s(count, _FIRST_RETRY_S)
-    draft.setbacks[offering.name] = Setback(failure, message, draft.now, draft.now + wait_s, count)
+    in_a_row = max(1, last.failures_in_a_row + (launch.at >= last.retry_at))
+    wait_s = backoff_s(in_a_row, _FIRST_RETRY_S)
+    covered = [offering]
+    if failure is Failure.QUOTA and offering.quota:
+        covered += [other for other in draft.on_sale.values() if other.quota == offering.quota]
+    for each in covered:
+        _remember(draft, each, Attempt(launch.at, failure, message, draft.now + wait_s, in_a_row))
     reason = f"{failure.value}: {message}; next try in {words.duration(wait_s)}"
     draft.record("launch failed", offering.name, reason, warning=True)
 
 
-def launch_worked(draft: Draft, offering: Offering) -> None:
-    last = draft.setbacks.get(offering.name)
-    # A batch that got the last machines says nothing against the one beside it that got none.
-    if last and last.retry_at <= draft.now:
-        del draft.setbacks[offering.name]
+def launch_worked(draft: Draft, launch: Launch) -> None:
+    _remember(draft, launch.offering, Attempt(launch.at))
+
+
+def _remember(draft: Draft, offering: Offering, attempt: Attempt) -> None:
+    """Answers come in any order. Of two batches sent together, the one that got nothing has the news."""
+    last = draft.attempts.get(offering.name)
+    if last is None or attempt.at > last.at or (attempt.at == last.at and attempt.failure):
+        draft.attempts[offering.name] = attempt
 
 
 def joined(draft: Draft, node: Node) -> None:
@@ -60,20 +70,20 @@ def pause_reason(record: JoinRecord, now: float) -> str | None:
 
 def forgive(draft: Draft) -> None:
     """Give every offering a fresh chance, as the user may just have fixed it."""
-    draft.setbacks.clear()
+    draft.attempts.clear()
     draft.joins.clear()
 
 
 def throttled(draft: Draft) -> bool:
     """Throttling holds up every launch. It is no reason to buy something dearer."""
-    return any(s.failure is Failure.THROTTLED and not draft.due(s.retry_at) for s in draft.setbacks.values())
+    return any(s.failure is Failure.THROTTLED and not draft.due(s.retry_at) for s in draft.attempts.values())
 
 
 def supply(draft: Draft, offering: Offering) -> tuple[float, str]:
     """How many of an offering may be asked for now, and why no more."""
-    setback = draft.setbacks.get(offering.name)
-    if setback and setback.failure is not Failure.THROTTLED and not draft.due(setback.retry_at):
-        return 0, f"the last launch of {offering.name} failed ({setback.failure.value}: {setback.message})"
+    last = draft.attempts.get(offering.name)
+    if last and last.failure and last.failure is not Failure.THROTTLED and not draft.due(last.retry_at):
+        return 0, f"{offering.name} is not to be had ({last.failure.value}: {last.message})"
     record = draft.joins.get(offering.node_type)
     if record is None or record.failures < JOIN_FAILURES_TO_PAUSE:
         return math.inf, ""

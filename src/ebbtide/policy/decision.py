@@ -6,10 +6,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ebbtide.model.observation import Observation, Observed
-from ebbtide.model.offering import Offering
 from ebbtide.model.spec import ClusterSpec
 from ebbtide.model.state import Decision, State, Wait
-from ebbtide.policy import availability, reconcile, scale_down
+from ebbtide.policy import availability, estimates, learning, queueing, reconcile, scale_down
 from ebbtide.policy.draft import Draft
 from ebbtide.policy.fleet import Fleet
 from ebbtide.policy.results import fold_result
@@ -26,13 +25,15 @@ def resume(state: State, now: float) -> State:
 
 
 def decide(spec: ClusterSpec, state: State, observed: Observed, now: float) -> Decision:
-    draft = Draft(spec, state, now)
+    draft = Draft(spec, state, observed.offerings or (), now)
     _turn_over(draft, observed.down)
     observation = _trusted(draft, observed.observation)
     for result in observed.results:
         fold_result(draft, result)
+    if observed.finished:
+        draft.state = replace(draft.state, run_times=estimates.fold(state.run_times, observed.finished, now))
     if observed.listing and observed.offerings is not None:
-        reconcile.fold_listing(draft, observed.listing, observed.offerings)
+        reconcile.fold_listing(draft, observed.listing)
 
     if observed.down:
         scale_down.take_down(draft)
@@ -41,7 +42,7 @@ def decide(spec: ClusterSpec, state: State, observed: Observed, now: float) -> D
         reconcile.fold_observation(draft, observation, draft.state.watching_since)
         # Until a whole listing has been seen, there may be machines of ours that nothing counts.
         if draft.state.listed_at is not None and observed.offerings is not None:
-            _scale(draft, observation, observed.offerings)
+            _scale(draft, observation)
     scale_down.call_provider(draft)
     return draft.finish()
 
@@ -68,9 +69,10 @@ def _trusted(draft: Draft, observation: Observation | None) -> Observation | Non
     return observation
 
 
-def _scale(draft: Draft, observation: Observation, offerings: Sequence[Offering]) -> None:
+def _scale(draft: Draft, observation: Observation) -> None:
     fleet = Fleet(draft, observation)
-    plan = make_plan(draft, fleet, observation, offerings)
+    offerings = [learning.as_learned(draft, offering) for offering in draft.on_sale.values()]
+    plan = make_plan(draft, fleet, observation, offerings, queueing.forecast(draft, observation, offerings))
     target = Counter(draft.nodes[node_id].offering.node_type for node_id in plan.needed)
     for purchase in plan.purchases:
         target[purchase.offering.node_type] += purchase.count

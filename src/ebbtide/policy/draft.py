@@ -1,23 +1,27 @@
 """A decision in the making: the one mutable thing in the policy, and it lives for one pass."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 
 from ebbtide.model.actions import Action
 from ebbtide.model.node import Node, Phase
+from ebbtide.model.offering import Offering
 from ebbtide.model.spec import ClusterSpec
 from ebbtide.model.state import Decision, Event, State
 from ebbtide.policy.lifecycle import MOVES
 
 
 class Draft:
-    def __init__(self, spec: ClusterSpec, state: State, now: float) -> None:
+    def __init__(self, spec: ClusterSpec, state: State, offerings: Sequence[Offering], now: float) -> None:
         self.spec = spec
+        self.on_sale = {offering.name: offering for offering in offerings}
         self.now = now
         self.nodes = dict(state.nodes)
-        self.setbacks = dict(state.setbacks)
+        self.attempts = dict(state.attempts)
         self.joins = dict(state.joins)
-        self.state = replace(state, nodes=self.nodes, setbacks=self.setbacks, joins=self.joins)
+        self.lessons = dict(state.lessons)
+        self.state = replace(state, nodes=self.nodes, attempts=self.attempts, joins=self.joins, lessons=self.lessons)
         self.actions: list[Action] = []
         self._events: list[Event] = []
         self._ended: list[Node] = []

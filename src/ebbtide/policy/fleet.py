@@ -2,17 +2,17 @@
 
 from ebbtide.model.node import JOINING, LEAVING, Node, Phase
 from ebbtide.model.observation import NodeReport, Observation
-from ebbtide.model.offering import Market
 from ebbtide.model.resources import MEMORY
 from ebbtide.policy.draft import Draft
-from ebbtide.policy.packing import Room
+from ebbtide.policy.learning import as_learned
+from ebbtide.policy.rooms import Room, Traits
 
 _UNREPORTED = NodeReport(workers=())
 
 
 class Fleet:
     def __init__(self, draft: Draft, observation: Observation) -> None:
-        self._now = draft.now
+        self._draft, self._now = draft, draft.now
         self._silent_before = observation.begun_at - draft.spec.scaling.heartbeat_timeout_s
         self._reports = observation.nodes
         self.staying = [node for node in draft.nodes.values() if node.phase not in LEAVING]
@@ -33,10 +33,11 @@ class Fleet:
 
     def room(self, node: Node) -> Room:
         """What is free now, and the workers that are still to come."""
-        workers = () if self.silent(node) else self.report(node).workers
+        report = self.report(node)
+        workers = () if self.silent(node) else report.workers
         if node.phase in JOINING or node.phase is Phase.MISSING:
-            workers += Room.of(node.offering).workers[len(workers) :]
-        return Room(workers, node.offering.market is Market.SPOT)
+            workers += Room.of(as_learned(self._draft, node.offering)).workers[len(workers) :]
+        return Room(workers, Traits.of(node.offering, self._now - node.launched_at, report.labels))
 
     def memory(self, node: Node) -> float:
         return sum(worker.total.get(MEMORY, 0) for worker in self.room(node).workers)

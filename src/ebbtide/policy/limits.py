@@ -2,7 +2,8 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
 
 from ebbtide.model import words
 from ebbtide.model.node import Node
@@ -13,48 +14,76 @@ from ebbtide.model.spec import ClusterSpec
 _ROUNDING = 1e-9
 
 
+@dataclass(frozen=True)
+class Cap:
+    """A limit on a sum over machines. `draw` says, by offering name, what one takes of what is `left`."""
+
+    draw: Mapping[str, float]
+    left: float
+
+
 class Allowance:
     def __init__(self, spec: ClusterSpec, total_cost: float, nodes: Iterable[Node] = ()) -> None:
         self._spec = spec
         self._total_cost = total_cost
-        self._by_type: Counter[str] = Counter()
-        self._nodes = 0
-        self._cost_per_hour = 0.0
+        self._used: dict[str, float] = {}
         for node in nodes:
             self.take(node.offering)
 
-    def take(self, offering: Offering, count: int = 1) -> None:
-        self._by_type[offering.node_type] += count
-        self._nodes += count
-        self._cost_per_hour += offering.price * count
+    def copy(self) -> "Allowance":
+        other = Allowance(self._spec, self._total_cost)
+        other._used = dict(self._used)
+        return other
 
-    def left(self, offering: Offering) -> tuple[float, str]:
-        """How many more of an offering the limits allow, and the limit that allows no more."""
+    def _limits_on(self, offering: Offering) -> Iterator[tuple[str, float, float]]:
+        """Each limit that an offering is under: its key in the config, its size, and what one machine draws."""
         name, limits = offering.node_type, self._spec.limits
-        if name not in self._spec.node_types:
-            return 0, f"the config has no node type {name}"
-        most = self._spec.node_types[name].max
-        bounds = [
-            (most - self._by_type[name], f"node_types.{name}.max is {most:.0f}"),
-            (limits.max_nodes - self._nodes, f"limits.max_nodes is {limits.max_nodes:.0f}"),
+        node_type = self._spec.node_types.get(name)
+        every = [
+            (f"node_types.{name}.max", node_type.max if node_type else 0, 1.0),
+            (f"node_types.{name}.committed.nodes", offering.limit, 1.0),
+            ("limits.max_nodes", limits.max_nodes, 1.0),
+            ("limits.cost_per_hour", limits.cost_per_hour, offering.price),
+            ("limits.total_cost", 0 if self._total_cost >= limits.total_cost else math.inf, offering.price),
         ]
-        if offering.price and math.isfinite(limits.cost_per_hour):
-            affordable = math.floor((limits.cost_per_hour - self._cost_per_hour) / offering.price + _ROUNDING)
-            bounds.append((affordable, f"limits.cost_per_hour is {words.money(limits.cost_per_hour)}"))
-        if offering.price and self._total_cost >= limits.total_cost:
-            bounds.append((0, f"limits.total_cost of {words.money(limits.total_cost)} is spent"))
-        count, limit = min(bounds, key=lambda bound: bound[0])
-        return max(count, 0), limit
+        return (limit for limit in every if limit[2] and limit[1] < math.inf)
+
+    def take(self, offering: Offering, count: int = 1) -> None:
+        for key, _, draw in self._limits_on(offering):
+            self._used[key] = self._used.get(key, 0) + draw * count
+
+    def _bounds(self, offering: Offering) -> Iterator[tuple[int, str, float]]:
+        for key, size, draw in self._limits_on(offering):
+            yield max(0, math.floor((size - self._used.get(key, 0)) / draw + _ROUNDING)), key, size
+
+    def left(self, offering: Offering) -> float:
+        """How many more of an offering the limits allow."""
+        return min((count for count, _, _ in self._bounds(offering)), default=math.inf)
+
+    def tightest(self, offering: Offering) -> str:
+        """The limit that allows the fewest more, in words."""
+        if offering.node_type not in self._spec.node_types:
+            return f"the config has no node type {offering.node_type}"
+        _, key, size = min(self._bounds(offering), key=lambda bound: bound[0])
+        if key == "limits.total_cost":
+            return f"{key} of {words.money(self._spec.limits.total_cost)} is spent"
+        return f"{key} is {words.money(size) if key == 'limits.cost_per_hour' else int(size)}"
 
     def crowded_out(self, offering: Offering) -> bool:
-        """Whether it is nodes of other types that leave no place for this offering."""
-        alone = Allowance(self._spec, self._total_cost)
-        alone.take(offering, self._by_type[offering.node_type])
-        return not self.left(offering)[0] and alone.left(offering)[0] > 0
+        """Whether it is only the limits that all types share that leave no place for this offering."""
+        full = [(key, size) for count, key, size in self._bounds(offering) if not count]
+        return bool(full) and all(key.startswith("limits.") and size for key, size in full)
+
+    def caps(self, offerings: Iterable[Offering]) -> list[Cap]:
+        draws: dict[tuple[str, float], dict[str, float]] = {}
+        for offering in offerings:
+            for key, size, draw in self._limits_on(offering):
+                draws.setdefault((key, size), {})[offering.name] = draw
+        return [Cap(draw, max(0, size - self._used.get(key, 0))) for (key, size), draw in draws.items()]
 
 
-def over_limit(spec: ClusterSpec, total_cost: float, best_first: Iterable[Node]) -> dict[str, str]:
-    """The nodes that the limits leave no place for, each with the limit in its way."""
+def over_limit(spec: ClusterSpec, allowance: Allowance, best_first: Iterable[Node]) -> dict[str, str]:
+    """The nodes that an allowance has no place for, each with the limit in its way."""
     seen: Counter[str] = Counter()
 
     def above_minimum(node: Node) -> bool:
@@ -62,12 +91,10 @@ def over_limit(spec: ClusterSpec, total_cost: float, best_first: Iterable[Node])
         seen[name] += 1
         return name not in spec.node_types or seen[name] > spec.node_types[name].min
 
-    allowance = Allowance(spec, total_cost)
     over = {}
     for node in sorted(best_first, key=above_minimum):
-        count, limit = allowance.left(node.offering)
-        if count:
+        if allowance.left(node.offering):
             allowance.take(node.offering)
         else:
-            over[node.id] = limit
+            over[node.id] = allowance.tightest(node.offering)
     return over

@@ -1,99 +1,183 @@
-"""Fit jobs into room, and choose the machines to buy for the rest."""
+"""The packer: the cheapest machines for a set of jobs, as a function of demand, offerings, costs and effort."""
 
 import math
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from ebbtide.model.demand import Shape
-from ebbtide.model.observation import Worker
-from ebbtide.model.offering import Market, Offering
-from ebbtide.model.resources import CPU, GPU, MEMORY
+import numpy as np
 
-Jobs = Counter[Shape]
+from ebbtide.model.demand import Shape
+from ebbtide.model.offering import Offering
+from ebbtide.model.resources import CPU, GPU, MEMORY, SCALE
+from ebbtide.policy.limits import Cap
+from ebbtide.policy.rooms import Jobs, Traits
+from ebbtide.policy.solver.bound import item_prices
+from ebbtide.policy.solver.problem import Flags, Floats, Problem
+from ebbtide.policy.solver.search import EFFORT, solve
+
+Cost = Callable[[Offering], float]
+
+_BOUND_STEPS = 120
+_EXACT_IN_A_FLOAT = 2**50
 
 
 @dataclass(frozen=True)
-class Room:
-    """The space that is left on one node."""
+class Packing:
+    """Each load is an offering, how many to buy, and the jobs on one. `proven`: no packing is better."""
 
-    workers: tuple[Worker, ...]
-    spot: bool = False
-
-    @classmethod
-    def of(cls, offering: Offering) -> "Room":
-        worker = Worker(offering.per_worker, offering.per_worker)
-        return cls((worker,) * offering.workers, offering.market is Market.SPOT)
-
-    def fill(self, jobs: Jobs) -> tuple["Room", Jobs]:
-        """Take as many jobs as fit, in their order. Returns the room that is left and the jobs taken."""
-        taken: Jobs = Counter()
-        workers = []
-        for worker in self.workers:
-            free = worker.free
-            for shape, count in jobs.items():
-                if shape in worker.refuses or (self.spot and not shape.spot_ok):
-                    continue
-                if fitting := int(min(count - taken[shape], free.holds(shape.resources))):
-                    taken[shape] += fitting
-                    free -= shape.resources * fitting
-            workers.append(replace(worker, free=free))
-        return Room(tuple(workers), self.spot), taken
+    loads: list[tuple[Offering, int, Jobs]]
+    proven: bool = False
 
 
-def capacity(offering: Offering, shape: Shape) -> float:
-    """How many jobs of one shape an empty machine runs at once."""
-    if offering.market is Market.SPOT and not shape.spot_ok:
-        return 0
-    return offering.per_worker.holds(shape.resources) * offering.workers
+def hourly(offering: Offering) -> float:
+    return offering.price
 
 
-def cost(offering: Offering) -> float:
-    """The price, with a trace of the size added so that the smaller of two equal prices (or none) wins."""
+def bulk(offering: Offering) -> float:
+    """A size in CPUs, with memory and GPUs counted at about what clouds charge for them."""
     amount = offering.resources.get
-    return offering.price + 1e-9 * (1 + amount(CPU, 0) + amount(MEMORY, 0) / 2**33 + 10 * amount(GPU, 0))
+    return amount(CPU, 0) + amount(MEMORY, 0) / 2**33 + 10 * amount(GPU, 0)
 
 
-class Packer:
-    """Cheapest fit: buy the machine that holds the most worth per dollar, until nothing is left.
+def pack(
+    jobs: Jobs,
+    offerings: Sequence[Offering],
+    cost: Cost = hourly,
+    caps: Iterable[Cap] = (),
+    *,
+    one_each: bool = False,
+    effort: int = EFFORT,
+) -> Packing:
+    """Jobs that fit nothing, or that the caps leave no machine for, are on no load.
 
-    A job's worth is its share of the machine that runs it most cheaply.
+    With `one_each`, no two jobs share a machine. The order of jobs and offerings changes nothing.
     """
-
-    def __init__(self, offerings: Sequence[Offering], shapes: Iterable[Shape]) -> None:
-        self._offerings = sorted(offerings, key=lambda offering: offering.name)
-        self._worth = {shape: self._worth_of(shape) for shape in shapes}
-
-    def _worth_of(self, shape: Shape) -> float:
-        shares = (cost(o) / min(n, 1e6) for o in self._offerings if (n := capacity(o, shape)))
-        return min(shares, default=math.inf)
-
-    def in_order(self, jobs: Jobs) -> Jobs:
-        """The hardest to place first.
-
-        Booting machines are filled in this order too, so the next pass finds the very fit they were bought
-        for, and buys nothing more.
-        """
-        return Counter({s: jobs[s] for s in sorted(+jobs, key=lambda s: (-self._worth[s], str(s)))})
-
-    def buy(self, jobs: Jobs, allowed: Callable[[Offering], float]) -> Iterator[tuple[Offering, int, Jobs]]:
-        """Yield an offering, how many to buy, and the load of each. `allowed` is asked anew after each."""
-        jobs = self.in_order(jobs)
-        while jobs:
-            loads = [(o, Room.of(o).fill(jobs)[1]) for o in self._offerings if allowed(o)]
-            candidates = [(offering, load) for offering, load in loads if load]
-            if not candidates:
-                return
-            offering, load = max(candidates, key=lambda candidate: self._merit(*candidate))
-            count = int(min(allowed(offering), *(jobs[shape] // n for shape, n in load.items())))
-            yield offering, count, load
-            jobs -= times(load, count)
-
-    def _merit(self, offering: Offering, load: Jobs) -> tuple[float, float]:
-        worth = sum(self._worth[shape] * count for shape, count in load.items())
-        # Between equals, fewer machines leave more of a node limit for other work.
-        return round(worth / cost(offering), 6), worth
+    built = _Built(jobs, offerings, _never_free(offerings, cost), caps, one_each)
+    if not built.classes:
+        return Packing([], proven=True)
+    # The solver's tolerances are absolute, so the cheapest machine is made to cost 1.
+    solution = solve(replace(built.problem, cost=built.problem.cost / built.problem.cost.min()), effort)
+    loads: Counter[tuple[int, tuple[tuple[int, int], ...]]] = Counter()
+    for shapes, bought in solution.parts:
+        for machine, count, load in zip(bought.types.tolist(), bought.counts.tolist(), bought.loads, strict=True):
+            held = load.nonzero()[0]
+            loads[machine, tuple(zip(shapes[held].tolist(), map(int, load[held].tolist()), strict=True))] += int(count)
+    left = Counter(jobs)
+    return Packing(
+        [
+            (built.offerings[machine], repeats, dealt)
+            for (machine, load), count in loads.items()
+            for repeats, dealt in _deal([(built.classes[index], n) for index, n in load], count, left)
+        ],
+        solution.proven,
+    )
 
 
-def times(jobs: Jobs, count: int) -> Jobs:
-    return Counter({shape: n * count for shape, n in jobs.items()})
+def lower_bound(jobs: Jobs, offerings: Sequence[Offering]) -> float:
+    """No machines that hold all of these jobs at once cost less an hour."""
+    # The search needs costs above zero. Taking the trace off again keeps the bound true.
+    trace = 1e-12
+    built = _Built(jobs, offerings, lambda offering: offering.price + trace, (), one_each=False)
+    if not built.classes:
+        return 0.0
+    problem = built.problem
+    one_machine = np.where(problem.fits, problem.cost[:, None], np.inf).min(axis=0).max()
+    bound = float(max(item_prices(problem, _BOUND_STEPS) @ problem.demand, one_machine))
+    return max(0.0, bound * (1 - 1e-9) - trace * jobs.total())
+
+
+def which_fit(shapes: Sequence[Shape], offerings: Sequence[Offering]) -> Flags:
+    """Offering x shape: whether one such job fits an empty machine."""
+    size, room = _sizes(shapes, offerings)
+    return _fits(shapes, offerings, size, room)
+
+
+def _never_free(offerings: Sequence[Offering], cost: Cost) -> Cost:
+    """With no prices, the least waste wins. A trace per machine prefers fewer of them between equals."""
+    cheapest = min((cost(offering) for offering in offerings if cost(offering)), default=None)
+    if cheapest is None:
+        return lambda offering: bulk(offering) + 1e-3
+    largest = max(bulk(offering) for offering in offerings) + 1
+    return lambda offering: (cost(offering) or 1e-3 * cheapest * bulk(offering) / largest) + 1e-6 * cheapest
+
+
+class _Built:
+    """A problem on arrays. Shapes that every machine treats alike are one class, whatever their kinds."""
+
+    def __init__(
+        self, jobs: Jobs, offerings: Sequence[Offering], cost: Cost, caps: Iterable[Cap], one_each: bool
+    ) -> None:
+        shapes = sorted(+jobs, key=lambda shape: shape.key)
+        offerings = sorted(offerings, key=lambda offering: offering.name)
+        size, room = _sizes(shapes, offerings)
+        fits = _fits(shapes, offerings, size, room)
+        alike = defaultdict(list)
+        for index in np.flatnonzero(fits.any(axis=0)).tolist():
+            alike[tuple(size[index].tolist()), fits[:, index].tobytes()].append(index)
+        members = [alike[key] for key in sorted(alike)]
+        self.classes = [[shapes[index] for index in same] for same in members]
+        if not members:
+            return
+
+        firsts = [same[0] for same in members]
+        size, fits = size[firsts], fits[:, firsts]
+        demand = np.array([sum(jobs[shape] for shape in same) for same in self.classes], float)
+        size, room = size[:, size.any(axis=0)], room[:, size.any(axis=0)]
+        slots = np.array([1 if one_each else offering.workers for offering in offerings], float)
+        if one_each or not size.any(axis=1).all():
+            # A resource of which every job takes one, so that even a job that asks for nothing has a size.
+            size = np.column_stack([size, np.ones(len(size))])
+            room = np.column_stack([room, np.full(len(room), 1 if one_each else demand.sum())])
+        binding = [cap for cap in caps if cap.left < max(cap.draw.values()) * demand.sum()]
+        draw = np.array([[cap.draw.get(offering.name, 0) for offering in offerings] for cap in binding], float)
+        costs = np.array([cost(offering) for offering in offerings])
+        left = np.array([cap.left for cap in binding], float)
+        problem = Problem(size, demand, room, slots, costs, fits, draw.reshape(len(binding), len(offerings)), left)
+        useful = problem.useful_types()
+        self.offerings = [offerings[index] for index in useful]
+        self.problem = problem.with_types(useful)
+
+
+def _sizes(shapes: Sequence[Shape], offerings: Sequence[Offering]) -> tuple[Floats, Floats]:
+    """Shape x resource and offering x resource, in the largest steps that keep every job's size whole."""
+    names = sorted({name for shape in shapes for name in shape.resources})
+    size, room = np.zeros((len(shapes), len(names))), np.zeros((len(offerings), len(names)))
+    for column, name in enumerate(names):
+        needs = [shape.resources.units(name) for shape in shapes]
+        has = [offering.per_worker.units(name) for offering in offerings]
+        step = math.gcd(*needs)
+        if (least := max(has, default=0) // _EXACT_IN_A_FLOAT) >= step:
+            step = SCALE << (least // SCALE).bit_length()  # Round sizes stay exact.
+        size[:, column] = [-(-need // step) for need in needs]
+        room[:, column] = [amount // step for amount in has]
+    return size, room
+
+
+def _fits(shapes: Sequence[Shape], offerings: Sequence[Offering], size: Floats, room: Floats) -> Flags:
+    fits = np.ones((len(offerings), len(shapes)), bool)
+    for has, needs in zip(room.T, size.T, strict=True):
+        fits &= has[:, None] >= needs
+    choosy = defaultdict(list)
+    for index, shape in enumerate(shapes):
+        if shape.constraints or not shape.spot_ok or shape.length_s is not None:
+            choosy[shape.constraints, shape.spot_ok, shape.length_s].append(index)
+    traits = [Traits.of(offering) for offering in offerings] if choosy else []
+    for same in choosy.values():
+        fits[:, same] &= np.array([not each.objections(shapes[same[0]]) for each in traits], bool)[:, None]
+    return fits
+
+
+def _deal(places: list[tuple[list[Shape], int]], machines: int, left: Jobs) -> Iterable[tuple[int, Jobs]]:
+    """Give each class's places on some equal machines to its shapes, in as few distinct loads as it takes."""
+    while machines:
+        load: Jobs = Counter()
+        for shapes, free in places:
+            for shape in shapes:
+                if count := min(free, left[shape]):
+                    load[shape], free = count, free - count
+        repeats = min(machines, *(left[shape] // count for shape, count in load.items()))
+        for shape, count in load.items():
+            left[shape] -= count * repeats
+        machines -= repeats
+        yield repeats, load

@@ -1,6 +1,5 @@
 """Bring our nodes in line with what the provider lists and what the scheduler reports."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 from ebbtide.model import words
@@ -9,14 +8,14 @@ from ebbtide.model.node import LEAVING, Cause, Node, Phase
 from ebbtide.model.observation import Listing, NodeReport, Observation
 from ebbtide.model.offering import Offering
 from ebbtide.model.resources import NOTHING
-from ebbtide.policy import availability
+from ebbtide.policy import availability, learning
 from ebbtide.policy.draft import Draft
 from ebbtide.policy.lifecycle import join_timeout_s
 
 
-def fold_listing(draft: Draft, listing: Listing, offerings: Sequence[Offering]) -> None:
+def fold_listing(draft: Draft, listing: Listing) -> None:
     for machine in listing.machines:
-        node = draft.nodes.get(machine.node_id) or _adopt(draft, machine, offerings)
+        node = draft.nodes.get(machine.node_id) or _adopt(draft, machine)
         machine_seen(draft, node, machine)
     if not listing.complete:
         return
@@ -37,9 +36,9 @@ def machine_seen(draft: Draft, node: Node, machine: Machine) -> None:
         draft.move(node, Phase.SETTING_UP, node.reason, quiet=True)
 
 
-def _adopt(draft: Draft, machine: Machine, offerings: Sequence[Offering]) -> Node:
+def _adopt(draft: Draft, machine: Machine) -> Node:
     # A type that the config no longer has is over its limit, and is drained like any other.
-    offering = next((o for o in offerings if o.name == machine.offering), Offering(machine.offering, NOTHING))
+    offering = draft.on_sale.get(machine.offering, Offering(machine.offering, NOTHING))
     reason = "it carries this cluster's tag, but was not in the store"
     draft.record("adopted", f"{offering.name} {machine.node_id}", reason)
     return Node(
@@ -91,7 +90,7 @@ def fold_observation(draft: Draft, observation: Observation, watching_since: flo
             draft.move(node, Phase.MISSING, "the scheduler no longer lists it", warning=True)
         elif node.phase is Phase.MISSING:
             if report:
-                draft.move(node, Phase.READY, "the scheduler lists it again")
+                draft.move(replace(node, spare_since=None), Phase.READY, "the scheduler lists it again")
             elif overdue(node.since, scaling.heartbeat_timeout_s):
                 reason = f"it is lost: the scheduler dropped it {words.duration(draft.now - node.since)} ago"
                 draft.move(replace(node, cause=Cause.FAILED), Phase.RELEASING, reason, warning=True)
@@ -104,6 +103,8 @@ def _join(draft: Draft, node: Node, report: NodeReport) -> None:
         reason += f", with only {len(report.workers)} of {node.offering.workers} workers"
     draft.move(replace(node, ready_at=draft.now), Phase.READY, reason, warning=short)
     availability.joined(draft, node)
+    if not short:
+        learning.learn(draft, node, report)
 
 
 def _with_output(node: Node, reason: str) -> str:

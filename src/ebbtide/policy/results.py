@@ -68,9 +68,9 @@ def _launch_answered(draft: Draft, launch: Launch, result: Result) -> None:
             draft.move(node, Phase.GONE, "its launch made no machine", quiet=True)
 
     if result.error:
-        availability.launch_failed(draft, launch.offering, result.failure, result.error)
+        availability.launch_failed(draft, launch, result.failure, result.error)
     elif len(machines) < launch.count:
         message = f"the provider started {len(machines)} of {launch.count}"
-        availability.launch_failed(draft, launch.offering, Failure.NO_CAPACITY, message)
+        availability.launch_failed(draft, launch, Failure.NO_CAPACITY, message)
     else:
-        availability.launch_worked(draft, launch.offering)
+        availability.launch_worked(draft, launch)

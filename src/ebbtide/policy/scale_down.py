@@ -12,6 +12,9 @@ from ebbtide.policy.fleet import Fleet
 from ebbtide.policy.lifecycle import idle_timeout_s
 from ebbtide.policy.sizing import Plan
 
+# What it may take to cordon, release and terminate a node before its next billing period begins.
+_TIME_TO_END_S = 60.0
+
 
 def follow_plan(draft: Draft, fleet: Fleet, plan: Plan) -> None:
     spare_since = _spare_since(draft, fleet, plan)
@@ -19,7 +22,7 @@ def follow_plan(draft: Draft, fleet: Fleet, plan: Plan) -> None:
         if node.id in plan.needed:
             _keep(draft, node, plan.needed[node.id])
         elif node.id in plan.over_limit:
-            _drain_for_limit(draft, node, f"it is over a limit: {plan.over_limit[node.id]}")
+            _drain_for_limit(draft, node, plan.over_limit[node.id])
         elif node.phase is Phase.READY:
             _cordon_when_due(draft, replace(node, spare_since=spare_since[node.id]), fleet, plan.crowded)
 
@@ -50,7 +53,7 @@ def _spare_since(draft: Draft, fleet: Fleet, plan: Plan) -> dict[str, float]:
     pools = defaultdict(list)
     for node in fleet.staying:
         if node.phase is Phase.READY and node.id not in plan.over_limit:
-            pools[node.offering].append(node)
+            pools[node.offering.name].append(node)
     spare_since: dict[str, float] = {}
     for nodes in pools.values():
         clocks = sorted(draft.now if node.spare_since is None else node.spare_since for node in nodes)
@@ -67,12 +70,16 @@ def _cordon_when_due(draft: Draft, node: Node, fleet: Fleet, crowded: bool) -> N
     timeout_s = idle_timeout_s(node, draft.spec.scaling)
     busy = fleet.report(node).jobs > 0
     spare = "other nodes have room for its work" if busy else "nothing needs it"
-    if draft.due(node.spare_since + timeout_s):
+    paid_s = 0.0 if busy or draft.spec.scaling.idle_timeout_s is not None else node.paid_ahead_s(draft.now)
+    if draft.due(max(node.spare_since + timeout_s, draft.now + paid_s - _TIME_TO_END_S)):
         reason = f"{spare}, and it has been spare for {words.duration(draft.now - node.spare_since)}"
     elif crowded and not busy:
         reason = f"{spare}, and waiting jobs need its place under the limits"
     else:
-        draft.put(replace(node, reason=f"{spare}; it is cordoned after {words.duration(timeout_s)} of that"))
+        until = f"it is cordoned after {words.duration(timeout_s)} of that"
+        if paid_s > _TIME_TO_END_S:
+            until = "it stays until its paid time is nearly over"
+        draft.put(replace(node, reason=f"{spare}; {until}"))
         return
     draft.move(replace(node, cause=Cause.SURPLUS), Phase.CORDONED, reason)
 

@@ -1,7 +1,7 @@
 """Turn purchases into launches."""
 
+from collections import defaultdict
 from dataclasses import replace
-from itertools import groupby
 
 from ebbtide.model import words
 from ebbtide.model.actions import Launch
@@ -9,7 +9,7 @@ from ebbtide.model.node import Node, Phase
 from ebbtide.model.offering import Offering
 from ebbtide.policy import availability
 from ebbtide.policy.draft import Draft
-from ebbtide.policy.shopping import Purchase
+from ebbtide.policy.shopping import Purchase, fit_for, jobs_on
 
 
 def launch_purchases(draft: Draft, purchases: list[Purchase]) -> None:
@@ -18,21 +18,31 @@ def launch_purchases(draft: Draft, purchases: list[Purchase]) -> None:
         return
     scaling = draft.spec.scaling
     room = scaling.max_pending - sum(node.launch_answered_at is None for node in draft.nodes.values())
-    for offering, run in groupby(purchases, key=lambda purchase: purchase.offering):
-        reasons: list[str] = []
-        for purchase in run:
-            if (count := min(purchase.count, room)) > 0:
-                price = f" at {words.money(offering.price * count)}/h" if offering.price else ""
-                draft.record("launch", f"{count} x {offering.name}{price}", purchase.reason)
-                reasons += [purchase.reason] * count
-                room -= count
-        for start in range(0, len(reasons), scaling.launch_batch):
-            _launch(draft, offering, reasons[start : start + scaling.launch_batch])
+    by_offering = defaultdict(list)
+    for purchase in purchases:
+        if (count := min(purchase.count, room)) > 0:
+            by_offering[purchase.offering].append(replace(purchase, count=count))
+            room -= count
+    for offering, same in by_offering.items():
+        _record(draft, offering, same)
+        one_by_one = [purchase for purchase in same for _ in range(purchase.count)]
+        for start in range(0, len(one_by_one), scaling.launch_batch):
+            _launch(draft, offering, one_by_one[start : start + scaling.launch_batch])
 
 
-def _launch(draft: Draft, offering: Offering, reasons: list[str]) -> None:
+def _record(draft: Draft, offering: Offering, purchases: list[Purchase]) -> None:
+    for cause in dict.fromkeys(purchase.cause for purchase in purchases):
+        alike = [purchase for purchase in purchases if purchase.cause == cause]
+        count = sum(purchase.count for purchase in alike)
+        price = f" at {words.money(offering.price * count)}/h" if offering.price else ""
+        draft.record("launch", f"{count} x {offering.name}{price}", cause or fit_for(jobs_on(alike)))
+
+
+def _launch(draft: Draft, offering: Offering, purchases: list[Purchase]) -> None:
     draft.state = replace(draft.state, launches=draft.state.launches + 1)
-    launch = Launch(f"{draft.state.id_prefix}{draft.state.launches}", offering, len(reasons))
+    launch = Launch(f"{draft.state.id_prefix}{draft.state.launches}", offering, len(purchases), draft.now)
     draft.actions.append(launch)
-    for node_id, reason in zip(launch.node_ids, reasons, strict=True):
-        draft.put(Node(node_id, offering, Phase.REQUESTED, draft.now, reason, launched_at=draft.now))
+    for node_id, purchase in zip(launch.node_ids, purchases, strict=True):
+        load = tuple((shape.key, count) for shape, count in purchase.load.items())
+        reason = purchase.cause or fit_for(purchase.load)
+        draft.put(Node(node_id, offering, Phase.REQUESTED, draft.now, reason, draft.now, bought_for=load))

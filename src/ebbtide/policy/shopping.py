@@ -1,60 +1,124 @@
 """What one pass means to buy, kept within the limits and what is on sale."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import copy
+import math
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
 
+from ebbtide.model import words
 from ebbtide.model.offering import Offering
 from ebbtide.policy import availability
 from ebbtide.policy.draft import Draft
-from ebbtide.policy.limits import Allowance
-from ebbtide.policy.packing import cost
+from ebbtide.policy.limits import Allowance, Cap
+from ebbtide.policy.packing import Cost, Packing, bulk, pack
+from ebbtide.policy.rooms import Backlog, Jobs, Room, times
 
 
 @dataclass(frozen=True)
 class Purchase:
+    """Equal machines, each meant for the jobs of `load`. With no `cause`, those jobs are the reason."""
+
     offering: Offering
     count: int
-    reason: str
+    cause: str | None = None
+    load: Jobs = field(default_factory=Counter)
 
 
 class Basket:
-    def __init__(self, draft: Draft, offerings: Sequence[Offering]) -> None:
-        self.cheapest_first = sorted(offerings, key=lambda offering: (cost(offering), offering.name))
+    def __init__(self, draft: Draft, offerings: Sequence[Offering], cost: Cost, allowance: Allowance) -> None:
+        self.cheapest_first = sorted(offerings, key=lambda o: (o.price, bulk(o), o.name))
         self.purchases: list[Purchase] = []
-        # Every node counts until it is gone, whether it is requested, draining or of unknown outcome.
-        self._allowance = Allowance(draft.spec, draft.state.total_cost(draft.now), draft.nodes.values())
+        self.cost = cost
+        self.allowance = allowance
+        # Whether everything in here came from one packing that is proven to be the best.
+        self.proven = True
         self._supply = {offering.name: availability.supply(draft, offering) for offering in offerings}
 
+    def copy(self) -> "Basket":
+        other = copy.copy(self)
+        other.purchases, other.allowance, other._supply = [*self.purchases], self.allowance.copy(), {**self._supply}
+        return other
+
+    def in_stock(self, offering: Offering) -> bool:
+        return self._supply[offering.name][0] > 0
+
     def allowed(self, offering: Offering) -> float:
-        return min(self._allowance.left(offering)[0], self._supply[offering.name][0])
-
-    def at_limit(self, offering: Offering) -> bool:
-        return not self._allowance.left(offering)[0]
-
-    def crowded_out(self, offering: Offering) -> bool:
-        return self._allowance.crowded_out(offering) and self._supply[offering.name][0] > 0
+        return min(self.allowance.left(offering), self._supply[offering.name][0])
 
     def obstacle(self, offering: Offering) -> str:
         """Why no more of an offering can be bought."""
-        return self._allowance.left(offering)[1] if self.at_limit(offering) else self._supply[offering.name][1]
+        return self._supply[offering.name][1] if self.allowance.left(offering) else self.allowance.tightest(offering)
 
-    def add(self, offering: Offering, count: int, reason: str) -> None:
-        self.purchases.append(Purchase(offering, count, reason))
-        self._allowance.take(offering, count)
-        supply, why = self._supply[offering.name]
-        self._supply[offering.name] = (supply - count, why)
+    def add(self, purchase: Purchase) -> None:
+        self.purchases.append(purchase)
+        self.proven = False
+        self.allowance.take(purchase.offering, purchase.count)
+        supply, why = self._supply[purchase.offering.name]
+        self._supply[purchase.offering.name] = (supply - purchase.count, why)
 
-    def add_cheapest(self, count: int, reason: str, node_type: str | None) -> list[Offering]:
-        """Add up to `count` nodes of a type, or of any type, and return them one by one."""
-        added: list[Offering] = []
-        for offering in self.cheapest_first:
-            if node_type in (None, offering.node_type):
-                more = int(min(count - len(added), self.allowed(offering)))
-                if more > 0:
-                    self.add(offering, more, reason)
-                    added += [offering] * more
-        return added
+    def add_cheapest(self, count: int, cause: str, node_type: str | None) -> None:
+        """Add up to `count` nodes of a type, or of any type."""
+        for offering in self.cheapest_first if count > 0 else ():
+            if node_type in (None, offering.node_type) and (more := int(min(count, self.allowed(offering)))):
+                self.add(Purchase(offering, more, cause))
+                count -= more
+
+    def quote(self, jobs: Jobs, *, one_each: bool = False) -> Packing:
+        """The best that could be bought for these jobs."""
+        offerings = [offering for offering in self.cheapest_first if self.allowed(offering)]
+        scarce = [Cap({o.name: 1}, self._supply[o.name][0]) for o in offerings if self._supply[o.name][0] < math.inf]
+        return pack(jobs, offerings, self.cost, [*self.allowance.caps(offerings), *scarce], one_each=one_each)
+
+    def buy(self, backlog: Backlog, cause: str | None = None, *, one_each: bool = False) -> Jobs:
+        """Buy for a backlog, and return the jobs that got a place."""
+        if not backlog:
+            return Counter()
+        first, packing = len(self.purchases), self.quote(backlog.jobs, one_each=one_each)
+        for offering, count, load in packing.loads:
+            self.add(Purchase(offering, count, cause, load))
+        self.proven = packing.proven and not first
+        backlog.remove(placed := jobs_on(self.purchases[first:]))
+        return placed
+
+    def top_up(self, backlog: Backlog, *, one_each: bool = False) -> Jobs:
+        """Put jobs into the room that is left on what is already in here, and return them."""
+        placed: Jobs = Counter()
+        split = []
+        for purchase in self.purchases:
+            room, count = _room_left(purchase) if backlog else None, purchase.count
+            while room and count and (more := room.fill(backlog.fitting(room), 1 if one_each else math.inf)[1]):
+                repeats = min(count, *(backlog.jobs[shape] // n for shape, n in more.items()))
+                split.append(replace(purchase, count=repeats, load=purchase.load + more))
+                backlog.remove(times(more, repeats))
+                placed.update(times(more, repeats))
+                count -= repeats
+            if count:
+                split.append(replace(purchase, count=count))
+        self.purchases = split
+        return placed
 
     @property
     def count(self) -> int:
         return sum(purchase.count for purchase in self.purchases)
+
+
+def _room_left(purchase: Purchase) -> Room | None:
+    room, taken = Room.of(purchase.offering).fill(purchase.load)
+    # The packer may have found a split among the workers that a plain fill does not.
+    return room if taken == purchase.load else None
+
+
+def jobs_on(purchases: Iterable[Purchase]) -> Jobs:
+    jobs: Jobs = Counter()
+    for purchase in purchases:
+        for shape, count in purchase.load.items():
+            jobs[shape] += count * purchase.count
+    return jobs
+
+
+def fit_for(jobs: Jobs) -> str:
+    most = jobs.most_common(2)
+    named = [f"{count:,} x {shape}" for shape, count in most]
+    others = jobs.total() - sum(count for _, count in most)
+    return f"the cheapest fit for {' and '.join([*named, words.counted(others, 'other job')] if others else named)}"

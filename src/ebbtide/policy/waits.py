@@ -1,4 +1,4 @@
-"""Why each group of jobs is not running. Reasons hold no counts, so they change only when the cause does."""
+"""Why a group of jobs is not running. Reasons hold no counts, so they change only when the cause does."""
 
 from collections.abc import Sequence
 
@@ -6,34 +6,67 @@ from ebbtide.model.demand import Shape, Waiting
 from ebbtide.model.offering import Offering
 from ebbtide.model.resources import amount_text
 from ebbtide.model.state import Wait
-from ebbtide.policy.packing import Jobs, capacity
+from ebbtide.policy.packing import which_fit
+from ebbtide.policy.rooms import Traits
 from ebbtide.policy.shopping import Basket
 
+PINNED = "it is tied to particular workers, so a new node would not help"
+STARTING = "nodes for it are starting"
+CAN_QUEUE = "it will start in time behind other jobs, without a node of its own"
+UNMEASURED = "a first wave of these jobs is being measured before more nodes are bought"
+NO_FALLBACK = "spot is not to be had, and scaling.spot_fallback allows no more on demand"
+INERTIA = "scaling.inertia holds its nodes back"
+HAS_ROOM = "there is room for it, and the scheduler has yet to place it"
 
-def explain_wait(group: Waiting, basket: Basket, unplaced: Jobs, on_new_nodes: Jobs, can_queue: Jobs) -> Wait:
-    shape = group.shape
-    if group.pinned:
-        return Wait(group, "it is tied to particular workers, so a new node would not help")
-    if unplaced[shape]:
-        fitting = [offering for offering in basket.cheapest_first if capacity(offering, shape)]
-        if not fitting:
-            return Wait(group, f"it fits no node type: {_misfit(shape, basket.cheapest_first)}", stuck=True)
-        obstacles = list(dict.fromkeys(basket.obstacle(offering) for offering in fitting))
-        return Wait(group, f"no more nodes can be launched for it: {'; '.join(obstacles[:3])}", stuck=True)
-    if on_new_nodes[shape]:
-        return Wait(group, "nodes for it are starting")
-    if can_queue[shape]:
-        return Wait(group, "it will start in time behind jobs of its kind, without a new node")
-    return Wait(group, "there is room for it, and the scheduler has yet to place it")
+_MOST_OBSTACLES = 3
+
+
+def why_not_bought(group: Waiting, basket: Basket, now: float) -> Wait:
+    return why_none_bought([group], basket, now)[0]
+
+
+def why_none_bought(groups: Sequence[Waiting], basket: Basket, now: float) -> list[Wait]:
+    offerings = basket.cheapest_first
+    fits = which_fit([group.shape for group in groups], offerings)
+    reasons: dict[bytes, tuple[str, bool]] = {}
+    waits = []
+    for group, fit in zip(groups, fits.T, strict=True):
+        if not fit.any():
+            waits.append(Wait(group, f"it fits no node type: {_misfit(group.shape, offerings)}", stuck=True))
+            continue
+        if fit.tobytes() not in reasons:
+            reasons[fit.tobytes()] = _obstacles([offerings[index] for index in fit.nonzero()[0]], basket)
+        reason, by_limits = reasons[fit.tobytes()]
+        waits.append(Wait(group, reason, stuck=True, shut_out_since=now if by_limits else None))
+    return waits
+
+
+def _obstacles(fitting: Sequence[Offering], basket: Basket) -> tuple[str, bool]:
+    """What keeps each of these offerings from being bought, and whether limits are among the causes."""
+    obstacles = list(dict.fromkeys(basket.obstacle(offering) for offering in fitting))
+    by_limits = any(basket.in_stock(offering) for offering in fitting)
+    return f"no more nodes can be launched for it: {'; '.join(obstacles[:_MOST_OBSTACLES])}", by_limits
 
 
 def _misfit(shape: Shape, offerings: Sequence[Offering]) -> str:
-    for name, amount in shape.resources.items():
-        most = max((offering.per_worker.get(name, 0) for offering in offerings), default=0)
-        if not most:
+    """What stands between a job and the offering that comes nearest to it."""
+    for name in shape.resources:
+        if not any(offering.resources.units(name) for offering in offerings):
             return f"none has {name!r}"
-        if most < amount:
-            return f"it needs {amount_text(name, amount)} {name}, and the largest worker has {amount_text(name, most)}"
-    if any(offering.per_worker.holds(shape.resources) for offering in offerings):
-        return "it must not run on spot, and only spot machines are large enough"
-    return "none has all that it needs at once"
+    if not offerings:
+        return "none is on sale"
+
+    def distance(offering: Offering) -> tuple[float, ...]:
+        short = [1 - offering.per_worker.units(n) / shape.resources.units(n) for n in names]
+        short = [share for share in short if share > 0]
+        return len(short) + len(Traits.of(offering).objections(shape)), sum(short), offering.price
+
+    names = list(shape.resources)
+    nearest = min(offerings, key=distance)
+    has, each = nearest.per_worker, " per worker" if nearest.workers > 1 else ""
+    faults = [
+        f"has {amount_text(name, has.get(name, 0))} {name}{each} and not {amount_text(name, amount)}"
+        for name, amount in shape.resources.items()
+        if has.units(name) < shape.resources.units(name)
+    ]
+    return f"the nearest, {nearest.name}, {' and '.join(faults + Traits.of(nearest).objections(shape))}"

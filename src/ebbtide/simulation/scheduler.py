@@ -1,10 +1,10 @@
 """A scheduler on virtual time. It places jobs by its own rule, and knows nothing of the policy."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from ebbtide.model.demand import Running, Shape, Waiting
+from ebbtide.model.demand import Finished, Gang, Layout, Running, Shape, Waiting
 from ebbtide.model.machine import NODE_ID
 from ebbtide.model.observation import NodeReport, Observation, Worker
 from ebbtide.model.offering import Market, Offering
@@ -33,6 +33,10 @@ class SimulatedNode:
     last_used_at: float | None = None
     silent_since: float | None = None
 
+    def admits(self, shape: Shape) -> bool:
+        labelled = all(constraint.allows(self.offering.all_labels) for constraint in shape.constraints)
+        return labelled and (shape.spot_ok or self.offering.market is not Market.SPOT)
+
 
 class SimulatedScheduler:
     """Each queued job goes to the fullest node that it fits, or to the emptiest if `spread` is set."""
@@ -45,7 +49,9 @@ class SimulatedScheduler:
         self.queue: list[Job] = []
         self.nodes: dict[str, SimulatedNode] = {}
         self.cordoned: set[str] = set()
-        self.run_time_s: dict[str, float] = {}
+        self.gangs: dict[Gang, list[Job]] = {}
+        self.requests: tuple[tuple[Shape, int], ...] = ()
+        self.finished: list[Finished] = []
 
     def join(self, node_id: str, offering: Offering) -> None:
         self.nodes[node_id] = SimulatedNode(offering, [offering.per_worker] * offering.workers)
@@ -62,7 +68,8 @@ class SimulatedScheduler:
                 node.jobs.remove(job)
                 node.free[job.worker] += job.shape.resources
                 node.last_used_at, job.done = now, True
-                self.run_time_s[job.shape.kind] = job.runtime_s
+                self.finished.append(Finished(job.shape.kind, job.runtime_s))
+        self.gangs = {gang: jobs for gang, jobs in self.gangs.items() if not self._start_gang(gang, jobs)}
         no_room: set[Shape] = set()
         waiting = []
         for job in self.queue:
@@ -71,11 +78,27 @@ class SimulatedScheduler:
                 waiting.append(job)
         self.queue = waiting
 
-    def _start(self, job: Job) -> bool:
+    def _start_gang(self, gang: Gang, jobs: list[Job]) -> bool:
+        for names in [{name} for name in self.nodes] if gang.layout is Layout.PACKED else [set(self.nodes)]:
+            started: list[Job] = []
+            for job in jobs:
+                apart = gang.apart_from | {other.node_id for other in started if gang.layout is Layout.SPREAD}
+                if self._start(job, names - apart):
+                    started.append(job)
+            if len(started) == len(jobs):
+                return True
+            for job in started:
+                node = self.nodes[str(job.node_id)]
+                node.jobs.remove(job)
+                node.free[job.worker] += job.shape.resources
+                job.node_id, job.started_at, job.starts = None, None, job.starts - 1
+        return False
+
+    def _start(self, job: Job, among: Collection[str] | None = None) -> bool:
         places = [
             (node_id, node, worker)
             for node_id, node in self.nodes.items()
-            if node_id not in self.cordoned and (job.shape.spot_ok or node.offering.market is not Market.SPOT)
+            if node_id not in self.cordoned and (among is None or node_id in among) and node.admits(job.shape)
             for worker, free in enumerate(node.free)
             if free.holds(job.shape.resources)
         ]
@@ -95,13 +118,16 @@ class SimulatedScheduler:
         return {}
 
     async def observe(self, now: float) -> Observation:
+        finished, self.finished = tuple(self.finished), []
         counts = Counter(job.shape for job in self.queue)
         since = {job.shape: job.submitted_at for job in reversed(self.queue)}
         return Observation(
             begun_at=now,
             waiting=tuple(Waiting(shape, count, since[shape]) for shape, count in counts.items()),
             nodes={node_id: self._report(node_id, node, now) for node_id, node in self.nodes.items()},
-            run_time_s=dict(self.run_time_s),
+            gangs=tuple(self.gangs),
+            requests=self.requests,
+            finished=finished,
             memory_needed=sum(node.data_bytes for node in self.nodes.values()),
         )
 
@@ -113,6 +139,7 @@ class SimulatedScheduler:
             running=tuple(Running(shape, count, since[shape]) for shape, count in counts.items()),
             cordoned=node_id in self.cordoned,
             holds=node.holds,
+            labels=node.offering.all_labels,
             data_bytes=node.data_bytes,
             last_used_at=now if node.jobs else node.last_used_at,
             last_heard_at=now if node.silent_since is None else node.silent_since,

@@ -50,11 +50,12 @@ class Simulation:
         self.seen, self._results = Observed(), []
 
     def look(self) -> Observed:
-        declared = [node_type.declared for node_type in self.controller.spec.node_types.values()]
+        observation = _unless_it_fails(self.scheduler.observe(self.now))
         return Observed(
-            observation=_unless_it_fails(self.scheduler.observe(self.now)),
+            observation,
             listing=_unless_it_fails(self.cloud.list(self.now)) or self.seen.listing,
-            offerings=tuple(finish(self.cloud.offerings(declared))),
+            offerings=tuple(finish(self.cloud.offerings(self.controller.spec.declared))),
+            finished=observation.finished if observation else (),
         )
 
     def carry_out(self, action: Action) -> Result | None:

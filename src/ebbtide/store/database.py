@@ -76,7 +76,9 @@ class Store:
             return rows.to_cluster(
                 self._select("cluster")[0],
                 nodes={row["id"]: rows.to_node(row) for row in live},
-                setbacks={row["offering"]: rows.to_setback(row) for row in self._select("setbacks")},
+                attempts={row["offering"]: rows.to_attempt(row) for row in self._select("attempts")},
+                lessons={row["model"]: rows.to_lesson(row) for row in self._select("lessons")},
+                run_times={row["kind"]: rows.to_run_times(row) for row in self._select("run_times")},
                 joins={row["node_type"]: rows.to_join_record(row) for row in self._select("joins")},
             )
 
@@ -90,7 +92,9 @@ class Store:
                 old = before.nodes.get(node.id)
                 if old is not node and (old is None or rows.from_node(old) != rows.from_node(node)):
                     self._put("nodes", rows.from_node(node))
-            self._sync("setbacks", "offering", before.setbacks, after.setbacks, rows.from_setback)
+            self._sync("attempts", "offering", before.attempts, after.attempts, rows.from_attempt)
+            self._sync("lessons", "model", before.lessons, after.lessons, rows.from_lesson)
+            self._sync("run_times", "kind", before.run_times, after.run_times, rows.from_run_times)
             self._sync("joins", "node_type", before.joins, after.joins, asdict)
             self._append(decision.events)
             if decision.ended:
@@ -182,7 +186,7 @@ class Store:
         to_row: Callable[[T], Row],
     ) -> None:
         for name in before.keys() - after.keys():
-            self._db.execute(f"DELETE FROM {table} WHERE {key} = ?", (name,))
+            self._db.execute(f"DELETE FROM {table} WHERE {key} = ?", (_storable(name),))
         for name, value in after.items():
             if before.get(name) != value:
                 self._put(table, {key: name} | to_row(value))

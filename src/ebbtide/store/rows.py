@@ -8,7 +8,7 @@ from ebbtide.model.errors import Failure
 from ebbtide.model.node import Cause, Node, Phase
 from ebbtide.model.offering import Billing, Market, Offering
 from ebbtide.model.resources import Resources
-from ebbtide.model.state import JoinRecord, Setback, State
+from ebbtide.model.state import Attempt, JoinRecord, Lesson, RunTimes, State
 
 Row = dict[str, Any]
 
@@ -17,7 +17,7 @@ _NODE = (
     *("id", "since", "reason", "launched_at", "launch_answered_at"),
     *("machine_id", "output", "ready_at", "spare_since"),
 )
-_OFFERING = ("node_type", "zone", "workers", "price", "boot_s")
+_OFFERING = ("node_type", "machine", "zone", "lifetime_s", "quota", "workers", "price", "boot_s")
 
 
 def from_cluster(state: State) -> Row:
@@ -36,6 +36,9 @@ def from_node(node: Node) -> Row:
         **{column: getattr(offering, column) for column in _OFFERING},
         "phase": node.phase.value,
         "cause": node.cause and node.cause.value,
+        "bought_for": json.dumps(dict(node.bought_for)),
+        "labels": json.dumps(dict(offering.labels)),
+        "offering_limit": offering.limit,
         "market": offering.market.value,
         "resources": json.dumps(dict(offering.resources)),
         "billing_period_s": offering.billing.period_s,
@@ -46,6 +49,8 @@ def from_node(node: Node) -> Row:
 def to_node(row: Row) -> Node:
     offering = Offering(
         **{column: row[column] for column in _OFFERING},
+        labels=tuple(json.loads(row["labels"]).items()),
+        limit=row["offering_limit"],
         market=Market(row["market"]),
         resources=Resources(json.loads(row["resources"])),
         billing=Billing(row["billing_period_s"], row["billing_minimum_s"]),
@@ -53,17 +58,36 @@ def to_node(row: Row) -> Node:
     return Node(
         **{column: row[column] for column in _NODE},
         offering=offering,
+        bought_for=tuple(json.loads(row["bought_for"]).items()),
         phase=Phase(row["phase"]),
         cause=row["cause"] and Cause(row["cause"]),
     )
 
 
-def from_setback(setback: Setback) -> Row:
-    return asdict(setback) | {"failure": setback.failure.value}
+def from_attempt(attempt: Attempt) -> Row:
+    return asdict(attempt) | {"failure": attempt.failure and attempt.failure.value}
 
 
-def to_setback(row: Row) -> Setback:
-    return Setback(Failure(row["failure"]), row["message"], row["at"], row["retry_at"], row["count"])
+def to_attempt(row: Row) -> Attempt:
+    failure = row["failure"] and Failure(row["failure"])
+    return Attempt(row["at"], failure, row["message"], row["retry_at"], row["failures_in_a_row"])
+
+
+def from_lesson(lesson: Lesson) -> Row:
+    return vars(lesson) | {"declared": json.dumps(dict(lesson.declared)), "usable": json.dumps(dict(lesson.usable))}
+
+
+def to_lesson(row: Row) -> Lesson:
+    declared, usable = Resources(json.loads(row["declared"])), Resources(json.loads(row["usable"]))
+    return Lesson(declared, row["declared_boot_s"], usable, row["boot_s"], row["at"])
+
+
+def from_run_times(run_times: RunTimes) -> Row:
+    return {"samples": json.dumps(run_times.samples), "at": run_times.at}
+
+
+def to_run_times(row: Row) -> RunTimes:
+    return RunTimes(tuple((run_s, weight) for run_s, weight in json.loads(row["samples"])), row["at"])
 
 
 def to_join_record(row: Row) -> JoinRecord:

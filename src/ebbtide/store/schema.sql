@@ -18,7 +18,12 @@ CREATE TABLE cluster (
 CREATE TABLE nodes (
     id TEXT NOT NULL UNIQUE,
     node_type TEXT NOT NULL,
+    machine TEXT,
     zone TEXT,
+    labels TEXT NOT NULL,                   -- JSON: label to value
+    lifetime_s REAL NOT NULL,
+    offering_limit REAL NOT NULL,
+    quota TEXT,
     market TEXT NOT NULL,
     resources TEXT NOT NULL,                -- JSON: name to amount
     workers INTEGER NOT NULL,
@@ -36,17 +41,33 @@ CREATE TABLE nodes (
     output TEXT,
     ready_at REAL,
     spare_since REAL,
+    bought_for TEXT NOT NULL,               -- JSON: the key of a shape to a count
     serial INTEGER PRIMARY KEY
 );
 CREATE INDEX nodes_by_phase ON nodes (phase, since);
 
-CREATE TABLE setbacks (
+CREATE TABLE attempts (
     offering TEXT PRIMARY KEY,
-    failure TEXT NOT NULL,
-    message TEXT NOT NULL,
     at REAL NOT NULL,
+    failure TEXT,                           -- NULL if the launch worked
+    message TEXT NOT NULL,
     retry_at REAL NOT NULL,
-    count INTEGER NOT NULL
+    failures_in_a_row INTEGER NOT NULL
+);
+
+CREATE TABLE lessons (
+    model TEXT PRIMARY KEY,
+    declared TEXT NOT NULL,                 -- JSON: name to amount
+    declared_boot_s REAL NOT NULL,
+    usable TEXT NOT NULL,                   -- JSON: name to amount
+    boot_s REAL NOT NULL,
+    at REAL NOT NULL
+);
+
+CREATE TABLE run_times (
+    kind TEXT PRIMARY KEY,
+    samples TEXT NOT NULL,                  -- JSON: pairs of seconds and a weight
+    at REAL NOT NULL
 );
 
 CREATE TABLE joins (

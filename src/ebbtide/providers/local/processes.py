@@ -11,7 +11,7 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -75,19 +75,27 @@ class Families:
         return found
 
     def stop(self, names: Iterable[str]) -> None:
-        """Ask each family's eldest to stop, and kill whatever is left of it after a grace period."""
+        """Only each family's eldest is asked, so that it can close its own children in good order."""
         found = self.find()
-        everyone: set[psutil.Process] = set()
-        for family in (found[name] for name in names if name in found):
-            for process in family.members:
-                with contextlib.suppress(psutil.NoSuchProcess):
-                    everyone.update([process, *process.children(recursive=True)])
-                    if process.parent() not in family.members:
-                        process.terminate()
-        for process in _survivors(everyone):
+        members = [process for name in names if name in found for process in found[name].members]
+        eldest, everyone = [], set(members)
+        for process in members:
             with contextlib.suppress(psutil.NoSuchProcess):
-                process.kill()
-        _survivors(everyone)
+                everyone.update(process.children(recursive=True))
+                if process.parent() not in members:
+                    eldest.append(process)
+        end_all(eldest, everyone)
+
+
+def end_all(asked: Iterable[psutil.Process], everyone: Collection[psutil.Process]) -> None:
+    """Ask some to stop, and kill whoever is left after a grace period."""
+    for process in asked:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process.terminate()
+    for process in _survivors(everyone):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process.kill()
+    _survivors(everyone)
 
 
 def _survivors(processes: Iterable[psutil.Process]) -> list[psutil.Process]:

@@ -74,7 +74,7 @@ class DaskScheduler:
         return environment
 
     async def observe(self, now: float) -> Observation:
-        await self._call("tend")
+        await self._call("tend", data_share=self._config.data_share)
         return translation.observation(await self._call("report"), now, self._config.data_share)
 
     async def wait_for_demand(self, timeout_s: float) -> None:

@@ -12,6 +12,8 @@ import contextlib
 import heapq
 import inspect
 import itertools
+import math
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from time import monotonic, time
@@ -29,6 +31,12 @@ _GIVEN_BACK = ("ready", "constrained", "waiting", "released", None)
 _LOOKAHEAD = 64
 _FORGET_ABSENT_S = 3600
 _PATIENCE_S = 0.5
+_STALLED_S = 10.0
+_SLOWEST_BYTES_PER_S = 5e6
+_RETRY_COPY_S = 600.0
+# Keys that are all different would otherwise make a group of every task.
+_MOST_GROUPS = 200
+_OTHERS = "other tasks"
 
 Task = Any
 Worker = Any
@@ -49,6 +57,9 @@ class Probe(SchedulerPlugin):
         self.group_of: dict[Task, Group] = {}
         self.pinned: dict[Task, tuple[str, ...]] = {}
         self.pins: Counter[str] = Counter()
+        self.stuck: dict[Task, float] = {}
+        self.moving: dict[Task, tuple[Worker, Worker, float]] = {}
+        self.finished: dict[tuple[str, int], tuple[int, float]] = {}
 
     async def start(self, scheduler: Any) -> None:
         if earlier := scheduler.plugins.get(NAME):
@@ -67,6 +78,9 @@ class Probe(SchedulerPlugin):
         scheduler.handlers[NAME] = self.handle
         for task in scheduler.tasks.values():
             self.track(task, task.state)
+        for prefix in scheduler.task_prefixes.values() if earlier is None else ():
+            if prefix.all_durations.get("compute") and prefix.duration_average > 0:
+                self.note_run(_kind(prefix.name), prefix.duration_average)
 
     async def handle(self, owner: str, call: str, arguments: dict[str, Any]) -> dict[str, Any] | None:
         if owner != self.owner:
@@ -92,9 +106,22 @@ class Probe(SchedulerPlugin):
     # Counting. Ready tasks are kept in groups as they change state, so a report never walks the queue.
 
     def transition(self, key: Any, start: str, finish: str, *args: Any, **kwargs: Any) -> None:
-        self.track(self.scheduler.tasks[key], finish)
+        task = self.scheduler.tasks[key]
+        for step in kwargs.get("startstops") or ():
+            if finish == "memory" and step["action"] == "compute":
+                self.note_run(self.kind_of(task), step["stop"] - step["start"])
+        self.track(task, finish)
         if start == "processing" and kwargs.get("worker") in self.scheduler.workers:
             self.last_used[kwargs["worker"]] = monotonic()
+
+    def note_run(self, kind: str, seconds: float) -> None:
+        band = math.floor(2 * math.log2(max(seconds, 1e-4)))
+        key = (kind if (kind, band) in self.finished or len(self.finished) < 10 * _MOST_GROUPS else _OTHERS, band)
+        count, total = self.finished.get(key, (0, 0.0))
+        self.finished[key] = (count + 1, total + seconds)
+
+    def kind_of(self, task: Task) -> str:
+        return self.group_of[task][0] if task in self.group_of else _kind(task.prefix.name)
 
     def track(self, task: Task, state: str) -> None:
         for place in self.pinned.pop(task, ()):
@@ -112,7 +139,9 @@ class Probe(SchedulerPlugin):
         if state in _READY:
             # With work stealing off, a task stays with the worker it was given to.
             stays = bool(places) or (state == "processing" and self.stealing is None)
-            group = (task.prefix.name, tuple(sorted(_needs(task).items())), stays)
+            group = (old[0] if old else _kind(task.prefix.name), tuple(sorted(_needs(task).items())), stays)
+            if group not in self.ready and len(self.ready) >= _MOST_GROUPS:
+                group = (_OTHERS, *group[1:])
             if group not in self.ready and old is None:
                 self.news.set()
             self.ready.setdefault(group, {})[task] = since
@@ -122,7 +151,7 @@ class Probe(SchedulerPlugin):
         self.last_used.pop(worker, None)
 
     def restart(self, scheduler: Any) -> None:
-        for table in (self.ready, self.group_of, self.pinned, self.pins):
+        for table in (self.ready, self.group_of, self.pinned, self.pins, self.stuck, self.moving):
             table.clear()
 
     # Reading.
@@ -135,6 +164,7 @@ class Probe(SchedulerPlugin):
     def report(self) -> dict[str, Any]:
         self.news.clear()
         self.pins = +self.pins
+        finished, self.finished = self.finished, {}
         scheduler, now = self.scheduler, monotonic()
         running = {worker: _running(worker) for worker in scheduler.workers.values()}
         started = {task for tasks in running.values() for task in tasks}
@@ -150,7 +180,7 @@ class Probe(SchedulerPlugin):
         return {
             "waiting": waiting,
             "workers": [self.describe(worker, tasks) for worker, tasks in running.items()],
-            "run_times": {kind: scheduler.task_prefixes[kind].duration_average for kind, _, _ in self.ready},
+            "finished": [(kind, total / count, count) for (kind, _), (count, total) in finished.items()],
             "data": max(0, sum(worker.nbytes for worker in limited) - copies),
         }
 
@@ -158,7 +188,7 @@ class Probe(SchedulerPlugin):
         node = self.node_of(worker)
         ages = defaultdict(list)
         for task in running:
-            group = (task.prefix.name, tuple(sorted(_needs(task).items())), task in worker.long_running)
+            group = (self.kind_of(task), tuple(sorted(_needs(task).items())), task in worker.long_running)
             ages[group].append(worker.executing.get(task, 0.0))
         last_used = self.last_used.get(worker.address)
         return {
@@ -190,11 +220,13 @@ class Probe(SchedulerPlugin):
             return ["hosts an actor"]
         if self.pins[worker.address] or self.pins[worker.host]:
             return ["has tasks that can run nowhere else"]
+        if any(task in worker.has_what and len(task.who_has) == 1 for task in self.stuck):
+            return ["holds data that could not be copied"]
         return []
 
-    # Moving tasks that wait on a worker.
+    # Moving tasks that wait on a worker, and data that overfills one.
 
-    def tend(self) -> None:
+    def tend(self, data_share: float) -> None:
         workers = list(self.scheduler.workers.values())
         present = {self.node_of(worker) for worker in workers}
         for node, since in list(self.cordoned.items()):
@@ -205,6 +237,31 @@ class Probe(SchedulerPlugin):
                 self.take_back(worker)
         if self.stealing:
             self.spread()
+        self.stuck = {task: at for task, at in self.stuck.items() if task.who_has and monotonic() - at < _RETRY_COPY_S}
+        self.relieve(data_share)
+
+    def relieve(self, share: float) -> None:
+        """Dask never moves results by itself, so memory that was bought for them would stay empty."""
+        scheduler, now, stimulus_id = self.scheduler, monotonic(), f"{NAME}-{time()}"
+        space = {w: share * w.memory_limit - w.nbytes for w in scheduler.running if w.memory_limit}
+        for task, (source, target, at) in list(self.moving.items()):
+            if {source, target} <= set(task.who_has or ()) and not _in_use(task):
+                scheduler.request_remove_replicas(source.address, [task.key], stimulus_id=stimulus_id)
+            elif task.who_has and target not in task.who_has and now - at < _RETRY_COPY_S:
+                for worker, change in ((source, task.get_nbytes()), (target, -task.get_nbytes())):
+                    if worker in space:
+                        space[worker] += change
+                continue
+            del self.moving[task]
+        for source in [worker for worker, free in space.items() if free < 0]:
+            for task in itertools.islice(source.has_what, 16 * _LOOKAHEAD):
+                target, size = max(space, key=space.__getitem__), task.get_nbytes()
+                if space[source] >= 0 or space[target] <= 0:
+                    break
+                if size <= space[target] and len(task.who_has) == 1 and not (task in self.moving or _in_use(task)):
+                    scheduler.request_acquire_replicas(target.address, [task.key], stimulus_id=stimulus_id)
+                    self.moving[task] = (source, target, now)
+                    space[source], space[target] = space[source] + size, space[target] - size
 
     def take_back(self, worker: Worker) -> None:
         """A cordoned worker starts none of its waiting tasks, and only it knows which those are."""
@@ -282,9 +339,8 @@ class Probe(SchedulerPlugin):
         workers = self.workers_of(node)
         if refusal := self.at_work(workers):
             return refusal
-        if any(worker.has_what for worker in workers):
-            addresses = [worker.address for worker in workers]
-            await self.scheduler.retire_workers(addresses, close_workers=False, remove=False)
+        if _only_copies(workers):
+            await self.copy_away(workers)
         # Anything may have happened while the data moved. From this look to the removal, nothing can.
         async with self.removing:
             workers = self.workers_of(node)
@@ -292,11 +348,28 @@ class Probe(SchedulerPlugin):
                 return "was opened again"
             if refusal := self.at_work(workers):
                 return refusal
-            if any(task.who_has.issubset(workers) for worker in workers for task in worker.has_what):
+            if _only_copies(workers):
                 return "holds the only copy of data that no other worker can take"
             for worker in workers:
                 await self.scheduler.remove_worker(worker.address, expected=True, stimulus_id=f"{NAME}-{time()}")
         return None
+
+    async def copy_away(self, workers: list[Worker]) -> None:
+        """Dask would try for ever on a result that cannot be pickled, while the tasks that need it cannot run."""
+        addresses = [worker.address for worker in workers]
+        copying = asyncio.ensure_future(self.scheduler.retire_workers(addresses, close_workers=False, remove=False))
+        try:
+            while not copying.done():
+                left = _only_copies(workers)
+                largest = max((task.get_nbytes() for task in left), default=0)
+                await asyncio.wait([copying], timeout=_STALLED_S + largest / _SLOWEST_BYTES_PER_S)
+                if not copying.done() and _only_copies(workers) == left:
+                    self.stuck.update(dict.fromkeys(left, monotonic()))
+                    return
+            copying.result()
+        finally:
+            if copying.cancel() and (manager := self.scheduler.extensions.get("amm")):
+                manager.policies -= {rule for rule in manager.policies if getattr(rule, "address", None) in addresses}
 
     def at_work(self, workers: list[Worker]) -> str | None:
         for worker in workers:
@@ -342,6 +415,19 @@ def _running(worker: Worker) -> list[Task]:
                 room.take(task)
                 running.append(task)
     return running
+
+
+def _only_copies(workers: list[Worker]) -> set[Task]:
+    return {task for worker in workers for task in worker.has_what if task.who_has.issubset(workers)}
+
+
+def _in_use(task: Task) -> bool:
+    return bool(task.actor) or any(waiter.processing_on for waiter in task.waiters or ())
+
+
+def _kind(prefix: str) -> str:
+    """Dask makes a prefix of its own for each of `sample_1`, `sample_2`, ..."""
+    return re.sub(r"[_. ]\d+$", "", prefix)[:100]
 
 
 def _needs(task: Task) -> dict[str, float]:

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from ebbtide.model.demand import Running, Shape, Waiting
+from ebbtide.model.demand import Finished, Running, Shape, Waiting
 from ebbtide.model.observation import NodeReport, Observation, Worker
 from ebbtide.model.offering import Market, Offering
 from ebbtide.model.resources import CPU, GPU, MEMORY, NOTHING, Resources
@@ -26,7 +26,7 @@ def advertised(offering: Offering) -> dict[str, float]:
     """The resources that one worker of a node announces."""
     resources = dict(offering.per_worker)
     resources |= {theirs: resources[ours] for theirs, ours in _OUR_NAME.items() if ours in resources}
-    if offering.market is Market.ON_DEMAND:
+    if offering.market is not Market.SPOT:
         resources[ON_DEMAND] = threads(offering)
     return resources
 
@@ -63,7 +63,7 @@ def observation(report: Mapping[str, Any], now: float, data_share: float) -> Obs
         begun_at=now,
         waiting=tuple(Waiting(shape, n, since[shape, pinned], pinned) for (shape, pinned), n in counts.items()),
         nodes={node: _node(workers, asked, now) for node, workers in by_node.items()},
-        run_time_s={kind: seconds for kind, seconds in report["run_times"].items() if seconds > 0},
+        finished=tuple(Finished(*jobs) for jobs in report["finished"]),
         memory_needed=math.ceil(report["data"] / data_share),
     )
 

@@ -1,0 +1,117 @@
+"""`plan`: what to buy for a file of jobs."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections import Counter
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from ebbtide.cli.common import DEFAULT_CONFIG, AsJson, ConfigPath, plain_errors, print_json, printable, say
+from ebbtide.model import words
+from ebbtide.model.demand import Shape
+from ebbtide.model.offering import Offering
+from ebbtide.model.resources import IN_BYTES
+
+if TYPE_CHECKING:
+    from ebbtide.policy.preview import Preview
+
+_MOST_LINES = 30
+
+
+def plan(
+    jobs: Annotated[Path, typer.Option(metavar="FILE", help="A CSV file with cpu, memory_gib, gpu and count.")],
+    config: ConfigPath = DEFAULT_CONFIG,
+    as_json: AsJson = False,
+) -> None:
+    """Show the cheapest machines for a file of jobs, as if all were queued now on an empty cluster."""
+    from ebbtide.config.job_file import read_queue
+    from ebbtide.config.loading import load_file
+    from ebbtide.policy.preview import preview
+
+    with plain_errors(as_json):
+        loaded = load_file(config)
+        spec, offerings = loaded.spec, loaded.spec.declared
+        timed = bool(spec.scaling.target_wait_s) or any(o.lifetime_s < math.inf for o in offerings)
+        queue = read_queue(jobs, {name for offering in offerings for name in offering.resources}, with_lengths=timed)
+        for warning in loaded.warnings:
+            say(f"warning: {warning}")
+        if queue.ignored_columns:
+            say(f"warning: ignoring columns that name no resource of a node type: {', '.join(queue.ignored_columns)}")
+        started = time.perf_counter()
+        result = preview(spec, queue.jobs, queue.gangs)
+        seconds = time.perf_counter() - started
+    if as_json:
+        print_json(_as_json(result) | {"seconds": seconds})
+    else:
+        print(printable("\n".join(_as_text(result))))
+
+
+def _as_json(result: Preview) -> dict[str, Any]:
+    return {
+        "cost_per_hour": result.cost_per_hour,
+        "lower_bound_per_hour": result.lower_bound,
+        "launches": [
+            {
+                "node_type": purchase.offering.node_type,
+                "machine": purchase.offering.machine,
+                "zone": purchase.offering.zone,
+                "market": purchase.offering.market.value,
+                "price": purchase.offering.price,
+                "count": purchase.count,
+                "jobs": [_jobs(shape, count) for shape, count in purchase.load.items()],
+            }
+            for purchase in result.purchases
+        ],
+        "queued": [_jobs(shape, count) for shape, count in result.queued.items()],
+        "unplaced": [_jobs(shape, count) | {"reason": reason} for shape, count, reason in result.unplaced],
+    }
+
+
+def _jobs(shape: Shape, count: int) -> dict[str, Any]:
+    """In the columns of the job file."""
+    entry: dict[str, Any] = {"cpu": 0, "memory_gib": 0, "gpu": 0}
+    for name, amount in shape.resources.items():
+        entry |= {f"{name}_gib": round(amount / 2**30, 8)} if name in IN_BYTES else {name: amount}
+    if shape.constraints:
+        entry["labels"] = " ".join(map(str, shape.constraints))
+    if not shape.spot_ok:
+        entry["spot"] = False
+    if shape.length_s is not None:
+        entry["runtime_s"] = shape.length_s
+    return entry | {"count": count}
+
+
+def _as_text(result: Preview) -> list[str]:
+    nodes: Counter[Offering] = Counter()
+    jobs: Counter[Offering] = Counter()
+    for purchase in result.purchases:
+        nodes[purchase.offering] += purchase.count
+        jobs[purchase.offering] += purchase.count * purchase.load.total()
+    rows = [("Buy", "Offering", "Each has", "Jobs", "Per hour")] + [
+        (f"{nodes[o]:,}", o.name, str(o.resources), f"{jobs[o]:,}", words.money(o.price * nodes[o]))
+        for o in sorted(nodes, key=lambda offering: (-offering.price * nodes[offering], offering.name))
+    ]
+    widths = [max(len(row[column]) for row in rows) for column in range(5)]
+    lines = ["  ".join(f"{c:{side}{w}}" for c, side, w in zip(row, "><<>>", widths, strict=True)) for row in rows]
+    lines = [*lines, "", _summary(result, nodes.total(), jobs.total())] if nodes else ["There is nothing to buy."]
+    if result.queued:
+        lines.append(f"{words.counted(result.queued.total(), 'more job')} can start behind these within target_wait.")
+    if result.unplaced:
+        lines += ["", f"Unplaced: {words.counted(sum(count for _, count, _ in result.unplaced), 'job')}"]
+        lines += [f"  {count:,} x {shape}: {reason}" for shape, count, reason in result.unplaced[:_MOST_LINES]]
+        if (more := len(result.unplaced) - _MOST_LINES) > 0:
+            lines.append(f"  and {words.counted(more, 'more shape')}, which --json lists")
+    return lines
+
+
+def _summary(result: Preview, nodes: int, jobs: int) -> str:
+    cost, bound = result.cost_per_hour, result.lower_bound
+    total = f"{words.counted(nodes, 'node')} for {words.counted(jobs, 'job')}: {words.money(cost)} an hour."
+    if not bound:
+        return total
+    gap = "is the cheapest there is" if cost <= bound * (1 + 1e-7) else f"is {cost / bound - 1:.2%} above that"
+    return f"{total}\nNo plan for these jobs can cost less than {words.money(bound)} an hour, and this one {gap}."

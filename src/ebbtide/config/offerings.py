@@ -1,0 +1,124 @@
+"""From a node type in the config, and the catalog, to the offerings that can be bought."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from fnmatch import fnmatchcase
+
+from ebbtide.config.catalog import Catalog, Entry
+from ebbtide.config.node_type import CatalogConfig, NodeTypeConfig
+from ebbtide.config.sections import nearest, problem
+from ebbtide.model.offering import Billing, Market, Offering
+from ebbtide.model.resources import CPU, GPU, MEMORY, Resources
+
+# A machine's kernel and services take some of the memory that a catalog lists. The first node shows how much.
+CAUTIOUS_MEMORY = 0.9
+
+
+class Shop:
+    """The part of a catalog that a config may buy from."""
+
+    def __init__(self, config: CatalogConfig) -> None:
+        self.catalog = Catalog(config.file)
+        regions = self.catalog.regions
+        if config.region is None and len(regions) > 1:
+            raise problem(f"it has several regions, so name one as 'region': {', '.join(regions[:40])}", "catalog")
+        region = config.region.lower() if config.region else "".join(regions)
+        if config.region and region not in regions:
+            raise problem(f"the catalog has no region {region!r}; {nearest(region, regions)}", "catalog", "region")
+        self.entries = list(self.catalog.machines(region))
+        zones = sorted({entry.zone for entry in self.entries})
+        for zone in config.zones:
+            if zone not in zones:
+                raise problem(f"the catalog has no zone {zone!r} there; {nearest(zone, zones)}", "catalog", "zones")
+        self.entries = [entry for entry in self.entries if not config.zones or entry.zone in config.zones]
+
+
+def offerings_of(name: str, given: NodeTypeConfig, shop: Shop | None, boot_s: float, fee: float) -> list[Offering]:
+    base = Offering(
+        name,
+        Resources(given.resources),
+        boot_s=boot_s if given.boot_time is None else given.boot_time,
+        workers=given.workers,
+        billing=Billing(given.billing.period, given.billing.minimum),
+        labels=tuple(sorted(({"arch": given.arch} if given.arch else {}).items() | given.labels.items())),
+        lifetime_s=math.inf if given.lifetime is None else given.lifetime,
+    )
+    if not given.machine:
+        return list(_in_markets(base, given, given.price or 0.0, given.spot_price, fee))
+    if shop is None:
+        raise problem("a machine's size and price come from a catalog; add 'catalog'", "node_types", name, "machine")
+    offerings: list[Offering] = []
+    for entry in _matching(name, given, shop):
+        price = entry.price if given.price is None else given.price
+        spot_price = entry.spot_price if given.spot_price is None else given.spot_price
+        machine = _machine(base, entry)
+        if given.workers == 1 or not any(machine.resources.get(n, 0) % given.workers for n in (CPU, GPU)):
+            offerings += _in_markets(machine, given, price, spot_price, fee)
+    if not offerings:
+        message = "none of these machines has a price in its markets, and splits evenly among its workers"
+        raise problem(message, "node_types", name, "machine")
+    return offerings
+
+
+def _matching(name: str, given: NodeTypeConfig, shop: Shop) -> list[Entry]:
+    at = ("node_types", name, "machine")
+    found: dict[tuple[str, str], Entry] = {}
+    for pattern in given.machine:
+        matches = [entry for entry in shop.entries if fnmatchcase(entry.machine.lower(), pattern.lower())]
+        if not matches:
+            known = dict.fromkeys(entry.machine for entry in shop.entries)
+            raise problem(f"no machine in the catalog matches {pattern!r}; {nearest(pattern, known)}", *at)
+        found |= {(entry.machine, entry.zone): entry for entry in matches if given.arch in (None, entry.arch)}
+    if not found:
+        raise problem(f"none of these machines is {given.arch}", *at)
+    examples = {entry.arch: entry.machine for entry in found.values()}
+    if len(examples) > 1:
+        both = " and ".join(f"{arch} ({machine})" for arch, machine in sorted(examples.items()))
+        raise problem(f"this matches both {both}, and one image cannot run on both; choose with 'arch'", *at)
+    entries = list(found.values())
+    if wanted := given.accelerator:
+        entries = [entry for each in entries if (entry := _with_accelerator(each, *wanted, shop))]
+        if not entries:
+            raise problem(
+                f"none of these machines can have {wanted[1]:g} {wanted[0]}", "node_types", name, "accelerator"
+            )
+    if len({entry.machine for entry in entries}) > 1 and (given.committed or given.price or given.spot_price):
+        raise problem("a price of your own needs a single machine, but this matches several", *at)
+    return entries
+
+
+def _with_accelerator(entry: Entry, name: str, count: float, shop: Shop) -> Entry | None:
+    if entry.accelerators:
+        return entry if (entry.accelerator, entry.accelerators) == (name, count) else None
+    return shop.catalog.with_accelerators(entry, name, count)
+
+
+def _machine(base: Offering, entry: Entry) -> Offering:
+    listed = {
+        CPU: entry.cpus,
+        MEMORY: math.floor(entry.memory_gib * CAUTIOUS_MEMORY * 2**30),
+        entry.accelerator_resource: entry.accelerators,
+    }
+    labels = {"arch": entry.arch} | ({"accelerator": entry.accelerator} if entry.accelerator else {})
+    return replace(
+        base,
+        machine=entry.machine,
+        zone=entry.zone or None,
+        resources=Resources(listed | dict(base.resources)),
+        labels=tuple(sorted((labels | dict(base.labels)).items())),
+    )
+
+
+def _in_markets(
+    base: Offering, given: NodeTypeConfig, price: float | None, spot_price: float | None, fee: float
+) -> Iterator[Offering]:
+    quota = given.quota or base.node_type
+    prices = {Market.ON_DEMAND: price, Market.SPOT: spot_price}
+    for market in given.sold_in():
+        if (amount := prices[market]) is not None:
+            # Clouds count spot machines against quotas of their own.
+            yield replace(base, market=market, price=amount + fee, quota=f"{quota} ({market.value})")
+    if terms := given.committed:
+        quota = f"{quota} ({Market.ON_DEMAND.value})"
+        yield replace(base, market=Market.COMMITTED, price=terms.price + fee, limit=terms.nodes, quota=quota)

@@ -1,0 +1,184 @@
+"""CSV files as spreadsheets save them: any common separator and encoding, decimal commas, titles, empty rows."""
+
+import codecs
+import csv
+import io
+import itertools
+import math
+import re
+import unicodedata
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+from ebbtide.config.units import shown
+from ebbtide.model import words
+from ebbtide.model.errors import ConfigError
+
+MAX_BYTES = 256 * 2**20
+_HEADER_WITHIN = 50
+_SAMPLE_ROWS = 5000
+_SEPARATORS = ",;\t|"
+_EMPTY = {"", "-", "na", "n/a", "#n/a", "null", "none"}
+_COULD_BE_EITHER = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
+
+
+def plain_name(title: str) -> str:
+    """`Memory (GiB)`, `memory_gib` and `MemoryGiB` are one column."""
+    return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", title).lower())
+
+
+@contextmanager
+def open_table(path: Path, needed: Collection[str], aliases: Mapping[str, str] | None = None) -> Iterator["Table"]:
+    """The header is the first row with all the `needed` columns. `aliases` give other titles for a column."""
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise ConfigError(f"{path}: a table may have {words.size(MAX_BYTES)} at most")
+        with path.open("rb", buffering=2**20) as raw:
+            assert isinstance(raw, io.BufferedReader)
+            text = io.TextIOWrapper(raw, _encoding(path, raw.peek()), errors="replace", newline="")
+            yield Table(path, text, needed, aliases or {})
+    except OSError as error:
+        raise ConfigError(f"{path}: cannot read it: {error.strerror}") from None
+
+
+def _encoding(path: Path, start: bytes) -> str:
+    if start[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
+        return "utf-16"
+    if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")) or b"\0" in start[:1024]:
+        raise ConfigError(f"{path}: this is a workbook, an archive or another binary file; save it as CSV")
+    try:
+        codecs.getincrementaldecoder("utf-8")().decode(start)
+    except UnicodeDecodeError:
+        return "cp1252"
+    return "utf-8-sig"
+
+
+class Table:
+    """Iterating moves from row to row, and the other methods read the row that it is on."""
+
+    def __init__(self, path: Path, lines: Iterator[str], needed: Collection[str], aliases: Mapping[str, str]) -> None:
+        self.path, self.line = path, 0
+        self._aliases = {plain_name(alias): plain_name(name) for alias, name in aliases.items()}
+        self._separator, self.titles = self._find_header(lines, needed)
+        names = self._names(self.titles)
+        self._columns = {name: index for index, name in enumerate(names) if name}
+        if twice := next((name for name in names if name and names.count(name) > 1), None):
+            raise self.error(f"there are two columns for {self.titles[self._columns[twice]]!r}")
+        self._index: dict[str, int | None] = {}
+        self._cells: list[str] = []
+        self._numbers: dict[tuple[str, bool], float | None] = {}
+        rows = self._rows(lines, self.line)
+        sample = list(itertools.islice(rows, _SAMPLE_ROWS))
+        self._all_rows = itertools.chain(sample, rows)
+        self._marks = _decimal_marks(cell for _, cells in sample for cell in cells)
+
+    def _names(self, titles: list[str]) -> list[str]:
+        return [self._aliases.get(name, name) for name in map(plain_name, titles)]
+
+    def _find_header(self, lines: Iterator[str], needed: Collection[str]) -> tuple[str, list[str]]:
+        first = ""
+        for line in itertools.islice(lines, _HEADER_WITHIN):
+            self.line, first = self.line + 1, first or line.strip()
+            for separator in sorted(_SEPARATORS, key=line.count, reverse=True) if len(line) < 2**16 else ():
+                titles = next(csv.reader([line.replace("\0", "")], delimiter=separator, skipinitialspace=True), [])
+                if all(plain_name(name) in self._names(titles) for name in needed):
+                    return separator if len(titles) > 1 else ";", [title.strip() for title in titles]
+        found = f"its first line is {shown(first)}" if first else "it is empty"
+        raise ConfigError(f"{self.path}: no header row has the columns {', '.join(needed)}; {found}")
+
+    def _rows(self, lines: Iterator[str], before: int) -> Iterator[tuple[int, list[str]]]:
+        reader = csv.reader(lines, delimiter=self._separator, skipinitialspace=True, strict=True)
+        start = 1
+        try:
+            for cells in reader:
+                if "".join(cells).strip(" \t\xa0\x1a"):
+                    yield before + start, cells
+                start = reader.line_num + 1
+        except csv.Error as error:
+            raise ConfigError(f"{self.path}:{before + start}: not valid CSV: {error}") from None
+
+    def __iter__(self) -> Iterator["Table"]:
+        return self.rows()
+
+    def rows(self, *, last_may_spill: bool = False) -> Iterator["Table"]:
+        """Cells beyond the header's are an error, as they mean that others have shifted, unless they are allowed."""
+        width = math.inf if last_may_spill else len(self.titles)
+        for line, cells in self._all_rows:
+            self.line, self._cells = line, cells
+            first = self._cells[0].strip("\ufeff ")
+            alone = not "".join(self._cells[1:]).strip()
+            if (first.startswith("#") and alone) or (first == self.titles[0] and self._cells[1:] == self.titles[1:]):
+                continue  # A comment, or the header again where two files were joined.
+            if first.lower().rstrip(":") in ("total", "totals", "sum", "grand total"):
+                raise self.error("this looks like a row of totals; remove it")
+            if len(self._cells) > width and "".join(cells[len(self.titles) :]).strip():
+                raise self.error(f"the row has {len(self._cells)} cells and the header {width}; is a comma unquoted?")
+            yield self
+
+    def has(self, column: str) -> bool:
+        return plain_name(column) in self._columns
+
+    def others(self, known: Collection[str]) -> list[str]:
+        """The titles of the columns that are none of these."""
+        plain = set(map(plain_name, known))
+        return [self.titles[index] for name, index in self._columns.items() if name not in plain]
+
+    def error(self, problem: str) -> ConfigError:
+        return ConfigError(f"{self.path}:{self.line}: {problem}")
+
+    def text(self, column: str) -> str:
+        if column not in self._index:
+            self._index[column] = self._columns.get(plain_name(column))
+        index = self._index[column]
+        return self._cells[index].strip() if index is not None and index < len(self._cells) else ""
+
+    def number(self, column: str, most: float, *, whole: bool = False) -> float | None:
+        """None if the cell is empty."""
+        text = self.text(column)
+        try:
+            if (text, whole) not in self._numbers:
+                if len(self._numbers) > 100_000:
+                    self._numbers.clear()
+                self._numbers[text, whole] = self._parse(text, whole)
+        except ValueError as error:
+            raise self.error(f"{column}: {error}") from None
+        value = self._numbers[text, whole]
+        if value is not None and not 0 <= value <= most:
+            raise self.error(f"{column}: {shown(text)} is {'negative' if value < 0 else f'above {most:,.0f}'}")
+        return value
+
+    def _parse(self, cell: str, whole: bool) -> float | None:
+        text = unicodedata.normalize("NFKC", cell).replace("\u2212", "-").strip("$ '\u200b\u200e\ufeff").lower()
+        if text in _EMPTY:
+            return None
+        text = re.sub(r"(?<=\d)[ '\u2019](?=\d{3}(?!\d))", "", text)
+        mark = self._decimal_mark(text, whole)
+        groups = "," if mark == "." else "."
+        if re.fullmatch(rf"[+-]?[1-9]\d{{0,2}}([{groups}]\d{{3}})+([{mark}]\d*)?", text):
+            text = text.replace(groups, "")
+        if not re.fullmatch(rf"[+-]?(\d+[{mark}]?\d*|[{mark}]\d+)(e[+-]?\d+)?", text):
+            raise ValueError(f"expected a number, not {shown(cell)}")
+        value = float(text.replace(mark, "."))
+        if whole and not value.is_integer():
+            raise ValueError(f"expected a whole number, not {shown(cell)}")
+        return value
+
+    def _decimal_mark(self, text: str, whole: bool) -> str:
+        if not _COULD_BE_EITHER.fullmatch(text):
+            last = max(".,", key=text.rfind)
+            return last if text.count(last) <= 1 else ".,".replace(last, "")
+        if len(self._marks) == 1:
+            return next(iter(self._marks))
+        # No other cell shows how this file writes decimals, so its separator has to tell.
+        usual, own = "," if self._separator == ";" else ".", text[-4]
+        if own == usual or (whole and not text.endswith("000")) or (own == "." and not whole):
+            return ".,".replace(own, "") if whole and not text.endswith("000") else own
+        if whole and self._separator in ",;":
+            return usual
+        raise ValueError(f"{text!r} could mean {text.replace(own, '')} or {float(text.replace(own, '.')):g}; write one")
+
+
+def _decimal_marks(cells: Iterator[str]) -> set[str]:
+    numbers = (re.fullmatch(r"\$?([\d.,]*\d([.,])\d+)", cell.strip()) for cell in cells)
+    return {n[2] for n in numbers if n and n[1].count(n[2]) == 1 and not _COULD_BE_EITHER.fullmatch(n[1])}

@@ -1,0 +1,74 @@
+"""Under a limit, the most work would be served by never serving some. Work that is shut out gets its turn."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from ebbtide.model.demand import Gang, Layout, Waiting
+from ebbtide.model.observation import Observation
+from ebbtide.model.offering import Offering
+from ebbtide.model.state import Wait
+from ebbtide.policy import availability
+from ebbtide.policy.draft import Draft
+from ebbtide.policy.gangs import members
+from ebbtide.policy.limits import Allowance
+from ebbtide.policy.packing import pack
+from ebbtide.policy.rooms import Jobs
+
+PATIENCE_S = 600.0
+_MOST_CONSIDERED = 8
+
+
+@dataclass(frozen=True)
+class Turn:
+    """One job or one gang that goes first, and the machines that the limits must keep a place for."""
+
+    who: Waiting | Gang
+    name: str
+    machines: list[tuple[Offering, int]]
+
+    def reserve(self, allowance: Allowance) -> None:
+        for offering, count in self.machines:
+            allowance.take(offering, count)
+
+
+def whose_turn(draft: Draft, observation: Observation, offerings: Sequence[Offering]) -> Turn | None:
+    patience_s = PATIENCE_S + draft.spec.scaling.target_wait_s
+    overdue = [
+        (wait.shut_out_since, wait.jobs.shape.key, wait.jobs.shape)
+        for wait in draft.state.waits
+        if wait.shut_out_since is not None and draft.due(wait.shut_out_since + patience_s)
+    ]
+    if not overdue:
+        return None
+    waiting = {group.shape: group for group in observation.waiting if not group.pinned}
+    gangs = {gang.whole: gang for gang in observation.gangs}
+    empty = Allowance(draft.spec, draft.state.total_cost(draft.now))
+    offerings = [o for o in offerings if empty.left(o) and availability.supply(draft, o)[0]]
+    for _, _, shape in sorted(overdue)[:_MOST_CONSIDERED]:
+        who = gangs.get(shape) or waiting.get(shape)
+        jobs = members(who) if isinstance(who, Gang) else Counter([shape])
+        spread = isinstance(who, Gang) and who.layout is Layout.SPREAD
+        loads = pack(jobs, offerings, caps=empty.caps(offerings), one_each=spread).loads
+        # What would not fit under the limits even in an empty cluster is no reason to drain anything.
+        if who and sum(count * load.total() for _, count, load in loads) == jobs.total():
+            return Turn(who, str(shape), [(offering, count) for offering, count, _ in loads])
+        _start_over(draft, shape.key)
+    return None
+
+
+def _start_over(draft: Draft, shape_key: str) -> None:
+    """To the back of the line, so that work that can never run does not hide work that can."""
+    waits = (replace(w, shut_out_since=None) if w.jobs.shape.key == shape_key else w for w in draft.state.waits)
+    draft.state = replace(draft.state, waits=tuple(waits))
+
+
+def keep_clocks(draft: Draft, waits: Sequence[Wait], served: Jobs) -> list[Wait]:
+    """Jobs are shut out for as long as none of their shape runs or has a node on the way."""
+    since = {wait.jobs.shape: wait.shut_out_since for wait in draft.state.waits if wait.shut_out_since is not None}
+    return [
+        replace(wait, shut_out_since=None if served[wait.jobs.shape] else since.get(wait.jobs.shape, draft.now))
+        if wait.shut_out_since is not None
+        else wait
+        for wait in waits
+    ]

@@ -1,0 +1,52 @@
+"""What a model of machine is really like: its usable size, and its time from launch to ready."""
+
+import math
+from dataclasses import replace
+
+from ebbtide.model.node import Node
+from ebbtide.model.observation import NodeReport
+from ebbtide.model.offering import Offering
+from ebbtide.model.resources import Resources
+from ebbtide.model.state import Lesson
+from ebbtide.policy.draft import Draft
+
+# A resource that is missing altogether may be one broken machine, which must not condemn its model for good.
+_DOUBT_S = 3600.0
+_NEWEST_BOOT_WEIGHT = 0.3
+
+
+def as_learned(draft: Draft, offering: Offering) -> Offering:
+    lesson = _lesson(draft, offering)
+    return replace(offering, resources=lesson.usable, boot_s=lesson.boot_s) if lesson else offering
+
+
+def _lesson(draft: Draft, offering: Offering) -> Lesson | None:
+    lesson = draft.lessons.get(offering.model)
+    if lesson is None or (lesson.declared, lesson.declared_boot_s) != (offering.resources, offering.boot_s):
+        return None
+    if len(lesson.usable) < len(lesson.declared) and draft.due(lesson.at + _DOUBT_S):
+        return None
+    return lesson
+
+
+def learn(draft: Draft, node: Node, report: NodeReport) -> None:
+    """From a node that has just joined with all its workers."""
+    declared = draft.on_sale.get(node.offering.name)
+    if declared is None or node.offering.resources != as_learned(draft, declared).resources:
+        return  # It was launched before an edit of the config, or before the lesson that stands.
+    before, known = node.offering.resources, _lesson(draft, declared)
+    # Only what the type is declared to have counts, so a resource that nobody asks for changes nothing.
+    seen = {name: report.total.get(name, 0) for name in declared.resources}
+    changed = {
+        name: amount for name, amount in seen.items() if not math.isclose(amount, before.get(name, 0), rel_tol=1e-4)
+    }
+    usable = Resources({**before, **changed})
+    if changed:
+        draft.record("learned", declared.model, f"a node has {usable} to use, not {before}")
+
+    boot_s = known.boot_s if known else declared.boot_s
+    watching_since = draft.state.watching_since
+    if watching_since is not None and watching_since <= node.launched_at:
+        # Otherwise it may have joined long before anyone looked.
+        boot_s += (draft.now - node.launched_at - boot_s) * (_NEWEST_BOOT_WEIGHT if known else 1)
+    draft.lessons[declared.model] = Lesson(declared.resources, declared.boot_s, usable, boot_s, draft.now)

@@ -1,0 +1,76 @@
+"""What the policy would buy for a queue on an empty cluster, and how good that is."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from ebbtide.model.demand import Gang, Layout, Shape, Waiting
+from ebbtide.model.observation import Observation
+from ebbtide.model.spec import ClusterSpec
+from ebbtide.model.state import State
+from ebbtide.policy.draft import Draft
+from ebbtide.policy.fleet import Fleet
+from ebbtide.policy.packing import lower_bound
+from ebbtide.policy.queueing import Forecast, Line, boot_times, queue_up
+from ebbtide.policy.rooms import Jobs
+from ebbtide.policy.shopping import Purchase, jobs_on
+from ebbtide.policy.sizing import make_plan
+
+
+@dataclass(frozen=True)
+class Preview:
+    """Every job is in a purchase's load, or `queued` behind one that is, or `unplaced` with a reason.
+
+    `lower_bound` is for the jobs in the loads.
+    """
+
+    purchases: list[Purchase]
+    queued: Jobs
+    unplaced: list[tuple[Shape, int, str]]
+    cost_per_hour: float
+    lower_bound: float
+
+
+def preview(spec: ClusterSpec, jobs: Jobs, gangs: Sequence[Gang] = ()) -> Preview:
+    spec = replace(spec, scaling=replace(spec.scaling, inertia=0))
+    offerings = spec.declared
+    groups = tuple(Waiting(shape, count, since=0) for shape, count in jobs.items())
+    observation = Observation(0, groups, gangs=tuple(gangs))
+    lines = [
+        Line(group, max(group.shape.length_s, 1e-3), spec.scaling.target_wait_s, boot_s)
+        for group, boot_s in zip(groups, boot_times(groups, offerings), strict=True)
+        if group.shape.length_s is not None and spec.scaling.target_wait_s
+    ]
+    forecast = Forecast(can_queue=queue_up(lines, {}))
+    draft = Draft(spec, State("plan"), offerings, now=0)
+    plan = make_plan(draft, Fleet(draft, observation), observation, offerings, forecast)
+
+    placed = jobs_on(plan.purchases)
+    stuck = {wait.jobs.shape: wait.reason for wait in plan.waits if wait.stuck}
+    left, unplaced = jobs + Counter(), []
+    for gang in gangs:
+        if gang.whole in stuck:
+            unplaced += [(shape, count, f"gang {gang.id}: {stuck[gang.whole]}") for shape, count in gang.members]
+        elif gang.layout is not Layout.PACKED:
+            for shape, count in gang.members:
+                left[shape] += count
+    left -= placed
+    unplaced += [(shape, count, stuck[shape]) for shape, count in left.items() if shape in stuck]
+    queued = Counter({shape: count for shape, count in left.items() if shape not in stuck})
+
+    cost = sum(purchase.offering.price * purchase.count for purchase in plan.purchases)
+    bound = cost if plan.proven and not gangs else min(cost, lower_bound(placed, offerings))
+    return Preview(_unpacked(plan.purchases, gangs), queued, unplaced, cost, bound)
+
+
+def _unpacked(purchases: list[Purchase], gangs: Sequence[Gang]) -> list[Purchase]:
+    """A packed gang was placed as one job, and is shown as its members."""
+    members = {gang.whole: gang.members for gang in gangs if gang.layout is Layout.PACKED}
+    unpacked = []
+    for purchase in purchases if members else ():
+        load: Jobs = Counter()
+        for placed, times in purchase.load.items():
+            for shape, count in members.get(placed, [(placed, 1)]):
+                load[shape] += count * times
+        unpacked.append(replace(purchase, load=load))
+    return unpacked or purchases

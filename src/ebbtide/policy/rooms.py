@@ -1,0 +1,114 @@
+"""Free space on nodes, and putting jobs into it."""
+
+import math
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from ebbtide.model import words
+from ebbtide.model.demand import Shape
+from ebbtide.model.observation import Worker
+from ebbtide.model.offering import Market, Offering
+from ebbtide.model.resources import CPU, MEMORY
+
+Jobs = Counter[Shape]
+
+_FEW_SHAPES = 8
+
+
+@dataclass(frozen=True)
+class Traits:
+    """What decides, besides its size, whether a node may take a job."""
+
+    labels: Mapping[str, str] = field(default_factory=dict)
+    spot: bool = False
+    time_left_s: float = math.inf
+
+    @classmethod
+    def of(cls, offering: Offering, age_s: float = 0.0, labels: Mapping[str, str] | None = None) -> "Traits":
+        merged = {**offering.all_labels, **labels} if labels else offering.all_labels
+        return cls(merged, offering.market is Market.SPOT, offering.lifetime_s - max(age_s, offering.boot_s))
+
+    def objections(self, shape: Shape) -> list[str]:
+        """Why such a node cannot take a job, in words that follow the node's name."""
+        found = [f"does not meet {rule}" for rule in shape.constraints if not rule.allows(self.labels)]
+        if self.spot and not shape.spot_ok:
+            found.append("is spot, which the job forbids")
+        if shape.length_s is not None and shape.length_s > self.time_left_s:
+            found.append(f"lasts only {words.duration(self.time_left_s)} after its boot")
+        return found
+
+
+@dataclass(frozen=True)
+class Room:
+    """The space that is left on one node."""
+
+    workers: tuple[Worker, ...]
+    traits: Traits
+
+    @classmethod
+    def of(cls, offering: Offering) -> "Room":
+        return cls((Worker(offering.per_worker, offering.per_worker),) * offering.workers, Traits.of(offering))
+
+    def emptied(self) -> "Room":
+        return Room(tuple(replace(worker, free=worker.total) for worker in self.workers), self.traits)
+
+    def fill(self, jobs: Jobs, at_most: float = math.inf) -> tuple["Room", Jobs]:
+        """Take as many jobs as fit, in their order. Returns the room that is left and the jobs taken."""
+        taken: Jobs = Counter()
+        workers = list(self.workers)
+        for shape, count in jobs.items():
+            for index, worker in enumerate(workers):
+                fitting = int(min(count, at_most, worker.free.holds(shape.resources)))
+                if fitting > 0 and shape not in worker.refuses and not self.traits.objections(shape):
+                    workers[index] = Worker(worker.total, worker.free - shape.resources * fitting, worker.refuses)
+                    taken[shape] += fitting
+                    count, at_most = count - fitting, at_most - fitting
+        return (Room(tuple(workers), self.traits) if taken else self), taken
+
+
+class Backlog:
+    """Jobs that still need a place, the hardest to place first. Finding those that fit a room is quick."""
+
+    def __init__(self, jobs: Jobs) -> None:
+        self._shapes = sorted(+jobs, key=_hardest_first)
+        self._index = {shape: index for index, shape in enumerate(self._shapes)}
+        self._names = sorted({name for shape in self._shapes for name in shape.resources})
+        sizes = [[shape.resources.units(name) for name in self._names] for shape in self._shapes]
+        self._sizes = np.array(sizes, float).reshape(len(self._shapes), len(self._names))
+        self.jobs: Jobs = Counter({shape: jobs[shape] for shape in self._shapes})
+
+    def __bool__(self) -> bool:
+        return bool(self.jobs)
+
+    def fitting(self, room: Room) -> Jobs:
+        """At least those jobs of which one fits."""
+        if len(self.jobs) <= _FEW_SHAPES:
+            return self.jobs
+        free = [max((worker.free.units(name) for worker in room.workers), default=0) for name in self._names]
+        shapes = (self._shapes[i] for i in np.flatnonzero((self._sizes <= np.array(free, float)).all(axis=1)))
+        return Counter({shape: self.jobs[shape] for shape in shapes})
+
+    def remove(self, jobs: Jobs) -> None:
+        for shape, count in jobs.items():
+            if self.jobs[shape] > count:
+                self.jobs[shape] -= count
+            elif self.jobs.pop(shape, None):
+                self._sizes[self._index[shape]] = np.inf
+
+
+def _hardest_first(shape: Shape) -> tuple[object, ...]:
+    special = len(shape.resources.keys() - {CPU, MEMORY}) + len(shape.constraints) + (not shape.spot_ok)
+    return -special, -shape.resources.units(CPU), -shape.resources.units(MEMORY), shape.key
+
+
+def capacity(offering: Offering, shape: Shape) -> float:
+    """How many jobs of one shape an empty machine runs at once."""
+    count = offering.per_worker.holds(shape.resources)
+    return count * offering.workers if count and not Traits.of(offering).objections(shape) else 0
+
+
+def times(jobs: Jobs, count: int) -> Jobs:
+    return Counter({shape: n * count for shape, n in jobs.items()})

@@ -1,0 +1,101 @@
+"""Places for the waiting jobs: on nodes that are there, on nodes that are coming, and last on new ones."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+
+from ebbtide.model.demand import Waiting
+from ebbtide.model.node import JOINING, Phase
+from ebbtide.model.observation import Observation
+from ebbtide.model.offering import Market
+from ebbtide.model.state import Wait
+from ebbtide.policy import floors, waits
+from ebbtide.policy.claims import Claims
+from ebbtide.policy.draft import Draft
+from ebbtide.policy.packing import bulk, which_fit
+from ebbtide.policy.queueing import Forecast
+from ebbtide.policy.rooms import Backlog, Jobs, Room, capacity
+
+
+def waiting_jobs(draft: Draft, observation: Observation) -> Jobs:
+    """The jobs that new room could serve, less those that a lagging queue shows although they run."""
+    jobs: Jobs = Counter()
+    for group in observation.waiting:
+        if not group.pinned:
+            jobs[group.shape] += group.count
+    if observation.queue_lag_s:
+        for node_id, report in observation.nodes.items():
+            if node := draft.nodes.get(node_id):
+                ready_at = draft.now if node.ready_at is None else node.ready_at
+                if not draft.due(ready_at + observation.queue_lag_s, seen_at=observation.begun_at):
+                    jobs.subtract(report.load)
+    return +jobs
+
+
+def serve_jobs(claims: Claims, backlog: Backlog, forecast: Forecast) -> Jobs:
+    """Leaves on the backlog what nothing could be bought for. Returns the jobs that wait for spot to come back."""
+    claims.claim(claims.seat(backlog, claims.open_now()))
+    claims.claim(claims.seat_as_bought(backlog, claims.in_phase(*JOINING)))
+    cordoned = claims.in_phase(Phase.CORDONED)
+    for name in cordoned:
+        if backlog and _cheaper_than_buying(claims, name, backlog):
+            claims.claim(claims.seat(backlog, [name]))
+
+    backlog.remove(forecast.can_queue + forecast.unmeasured)
+    floors.buy_minimums(claims)
+    claims.on_new_nodes.update(claims.basket.top_up(backlog))
+    backlog.remove(for_spot := _held_for_spot(claims, backlog.jobs))
+    claims.on_new_nodes.update(claims.basket.buy(backlog))
+    claims.on_new_nodes.update(claims.basket.top_up(backlog))
+    claims.claim(claims.seat(backlog, cordoned))
+    return for_spot
+
+
+def _cheaper_than_buying(claims: Claims, name: str, backlog: Backlog) -> bool:
+    """Whether no cheaper machine is to be had that holds all that this node would take."""
+    _, load = claims.rooms[name].fill(backlog.fitting(claims.rooms[name]))
+    own = claims.draft.nodes[name].offering
+    for offering in claims.basket.cheapest_first if load else ():
+        if (offering.price, bulk(offering)) >= (own.price, bulk(own)):
+            break
+        if claims.basket.allowed(offering) and Room.of(offering).fill(load)[1] == load:
+            return False
+    return bool(load)
+
+
+def _held_for_spot(claims: Claims, jobs: Jobs) -> Jobs:
+    """Of jobs that would be on spot if any were to be had, only a set share goes on demand."""
+    share, basket = claims.draft.spec.scaling.spot_fallback, claims.basket
+    held: Jobs = Counter()
+    if share == 1 or all(basket.in_stock(o) for o in basket.cheapest_first if o.market is Market.SPOT):
+        return held
+    on_demand = Counter(claims.on_demand)
+    for node in claims.fleet.staying:
+        if node.offering.market is not Market.SPOT:
+            on_demand.update(claims.fleet.report(node).load)
+    for shape, count in jobs.items():
+        fitting = [offering for offering in basket.cheapest_first if capacity(offering, shape)]
+        spot = [offering for offering in fitting if offering.market is Market.SPOT]
+        if spot and fitting[0] in spot and not any(basket.in_stock(offering) for offering in spot):
+            allowed = math.floor(share * (count + on_demand[shape]) + 0.5) - on_demand[shape]
+            held[shape] = count - max(0, allowed)
+    return +held
+
+
+def explain(claims: Claims, groups: Sequence[Waiting], unplaced: Jobs, *held: tuple[Jobs, str]) -> list[Wait]:
+    """A reason for each group. `held` are jobs that were not bought for on purpose, and why."""
+    stuck = [group for group in groups if not group.pinned and unplaced[group.shape]]
+    explained = waits.why_none_bought(stuck, claims.basket, claims.draft.now) if stuck else []
+    for group in groups:
+        if group.pinned:
+            explained.append(Wait(group, waits.PINNED))
+        elif not unplaced[group.shape]:
+            explained.append(Wait(group, next((why for jobs, why in held if jobs[group.shape]), waits.HAS_ROOM)))
+    return explained
+
+
+def crowded(claims: Claims, unplaced: Jobs) -> bool:
+    """Whether jobs wait for nothing but a place under the limits that all types share."""
+    basket = claims.basket
+    kept_out = [o for o in basket.cheapest_first if unplaced and basket.allowance.crowded_out(o) and basket.in_stock(o)]
+    return bool(kept_out) and bool(which_fit(list(unplaced), kept_out).any())
