@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import pytest
 
@@ -66,3 +67,10 @@ def test_gangs_are_planned_whole_or_not_at_all(plan):
 def test_an_empty_queue_needs_nothing_and_a_wrong_one_exits_2(plan):
     assert plan("cpu,count\n") == "There is nothing to buy.\n"
     assert plan("cpu\n-1\n", "--json", expect=2) == {"error": "jobs.csv:2: cpu: '-1' is negative"}
+
+
+def test_the_example_leaves_out_only_what_it_means_to(plan):
+    examples = Path(__file__).parents[2] / "examples"
+    result = plan((examples / "jobs.csv").read_text(), "--json", config=(examples / "cluster.yaml").read_text())
+    assert {(jobs["memory_gib"], jobs["count"]) for jobs in result["unplaced"]} == {(16, 2), (200, 1)}
+    assert {launch["market"] for launch in result["launches"]} == {"on_demand", "spot", "committed"}
