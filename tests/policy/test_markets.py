@@ -202,4 +202,5 @@ def test_the_time_from_launch_to_ready_is_learned_and_kept():
     world.restart_controller()
     world.submit(1)
     world.tick()
-    assert [launch.offering.boot_s for launch in world.launches] == [30, 150]
+    assert [node.offering.boot_s for node in world.nodes.values()] == [150]
+    assert world.launches[-1].offering.boot_s == 30
