@@ -74,3 +74,9 @@ def test_the_example_leaves_out_only_what_it_means_to(plan):
     result = plan((examples / "jobs.csv").read_text(), "--json", config=(examples / "cluster.yaml").read_text())
     assert {(jobs["memory_gib"], jobs["count"]) for jobs in result["unplaced"]} == {(16, 2), (200, 1)}
     assert {launch["market"] for launch in result["launches"]} == {"on_demand", "spot", "committed"}
+
+
+def test_under_a_limit_only_jobs_that_cannot_queue_either_are_unplaced(plan):
+    config = CONFIG + "scaling: {target_wait: 30m}\nlimits: {max_nodes: 1}\n"
+    result = plan("cpu,runtime_s,count\n1,300,49\n99,300,1\n", "--json", config=config)
+    assert [jobs["count"] for jobs in result["queued"] + result["unplaced"]] == [40, 1, 1]

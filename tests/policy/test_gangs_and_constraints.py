@@ -152,3 +152,21 @@ def test_any_named_resource_is_packed_in_fractions():
     world.submit(6, cpu=0.1, licence=1 / 3)
     world.run_to_zero()
     assert world.bought() == {"std": 2}
+
+
+@pytest.mark.parametrize(("gangs", "limits", "served"), [(8, {}, 8), (20, {"max_nodes": 2}, 16)])
+def test_gangs_share_machines_and_the_oldest_go_first(gangs, limits, served):
+    world = World({"small": node_type(2, price=0.2), "large": node_type(16, price=0.8)}, limits)
+    world.submit_gang((99, shape(cpu=99)))
+    for _ in range(gangs):
+        world.submit_gang((2, shape()))
+    world.run(100)
+    assert world.bought() == {"large": served // 8}
+    assert sum(job.starts for job in world.jobs) == 2 * served
+
+
+def test_a_mixed_gang_whose_fit_the_scheduler_does_not_find_gets_more_room():
+    world = World({"std": node_type(8)})
+    world.submit_gang((2, shape(cpu=3)), (2, shape(cpu=5)))
+    world.run_to_zero()
+    assert world.bought() == {"std": 3}

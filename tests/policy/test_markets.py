@@ -204,3 +204,12 @@ def test_the_time_from_launch_to_ready_is_learned_and_kept():
     world.tick()
     assert [node.offering.boot_s for node in world.nodes.values()] == [150]
     assert world.launches[-1].offering.boot_s == 30
+
+
+def test_a_job_behind_older_ones_on_the_same_machines_replaces_no_node():
+    world = World(limits={"max_nodes": 2})
+    for index in range(120):
+        world.submit(1, runtime_s=100 + 7 * (index % 9))
+    world.submit(1, cpu=4)
+    world.run_to_zero()
+    assert world.bought() == {"std": 2}

@@ -54,6 +54,15 @@ def holds(offering, load):
     return each_fits and offering.resources.holds(used)
 
 
+def splits_among_workers(offering, load):
+    jobs = [job.resources for job, count in load.items() for _ in range(count)]
+    for places in itertools.product(range(offering.workers), repeat=len(jobs)):
+        bins = [[job for job, at in zip(jobs, places, strict=True) if at == n] for n in range(offering.workers)]
+        if all(offering.per_worker.holds(sum(each, NOTHING)) for each in bins):
+            return True
+    return False
+
+
 def cost_and_jobs(packing):
     placed = Counter()
     for offering, count, load in packing.loads:
@@ -76,7 +85,7 @@ def cheapest_by_brute_force(jobs, offerings):
         best = math.inf
         for counts in itertools.product(*(range(index == first, count + 1) for index, count in enumerate(left))):
             load = {job: count for job, count in zip(jobs, counts, strict=True) if count}
-            if prices := [offering.price for offering in offerings if holds(offering, load)]:
+            if prices := [o.price for o in offerings if holds(o, load) and splits_among_workers(o, load)]:
                 best = min(best, min(prices) + cheapest(tuple(a - b for a, b in zip(left, counts, strict=True))))
         return best
 
@@ -85,7 +94,9 @@ def cheapest_by_brute_force(jobs, offerings):
 
 @pytest.mark.parametrize("seed", range(60))
 def test_on_small_cases_the_cost_is_the_least_there_is_and_the_bound_is_below_it(seed):
-    jobs, offerings = random_case(seed, shapes=2 + seed % 4, most=4 - seed % 4 // 2 * 2)
+    jobs, offerings = random_case(
+        seed, shapes=2 + seed % 4, most=4 - seed % 4 // 2 * 2, workers=(1,) if seed < 40 else (1, 2)
+    )
     jobs = placeable(jobs, offerings)
     packing, least = pack(jobs, offerings), cheapest_by_brute_force(jobs, offerings)
     assert cost_and_jobs(packing) == (pytest.approx(least), jobs)
@@ -137,3 +148,21 @@ def test_jobs_that_must_be_apart_get_a_machine_each():
     packing = pack(jobs, offerings, one_each=True)
     assert {load.total() for _, _, load in packing.loads} == {1}
     assert cost_and_jobs(packing)[1] == placeable(jobs, offerings)
+
+
+SIZES = [Offering(f"t{cpu}", Resources(cpu=cpu, memory=4 * cpu * GIB), cpu**1.15 / 20) for cpu in (2, 8, 32, 64)]
+
+
+@pytest.mark.parametrize(("shapes", "most"), [(30, 200), (150, 20), (600, 3)])
+def test_a_looser_node_limit_serves_as_much_for_no_more(shapes, most):
+    chance = random.Random(shapes)
+    sizes = [(round(chance.uniform(0.2, 4), 2), chance.randint(1, 16)) for _ in range(shapes)]
+    jobs = Counter({shape(*size): chance.randint(1, most) for size in sizes})
+    on_largest = pack(jobs, SIZES[-1:])
+    fewest, costs = sum(count for _, count, _ in on_largest.loads), [cost_and_jobs(on_largest)[0]]
+    for looser in (1.1, 1.5, 3):
+        cost, placed = cost_and_jobs(pack(jobs, SIZES, caps=[Cap({o.name: 1 for o in SIZES}, int(fewest * looser))]))
+        assert placed == jobs
+        assert cost <= 1.03 * costs[-1]
+        costs.append(cost)
+    assert costs[-1] < 0.95 * costs[0]

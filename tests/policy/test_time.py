@@ -153,3 +153,13 @@ def test_inertia_slows_the_way_down_too_and_reaches_zero():
     world.run(75)
     assert len(world.nodes) == 4
     world.run_to_zero()
+
+
+@pytest.mark.parametrize("blocker", [{"cpu": 8}, {"cpu": 4, "gpu": 1}], ids=["fits-nothing", "beyond-a-limit"])
+def test_no_job_queues_behind_one_that_cannot_run(blocker):
+    world = World({"std": node_type(4), "gpu": node_type(4, gpu=1, max=0)})
+    world.remember(1)
+    world.submit(1, **blocker)
+    jobs = world.submit(8, runtime_s=1)
+    world.run(75)
+    assert all(job.done for job in jobs)

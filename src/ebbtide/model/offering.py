@@ -49,6 +49,9 @@ class Offering:
     limit: float = math.inf
     quota: str | None = None
 
+    def __hash__(self) -> int:
+        return hash(self.name)
+
     @cached_property
     def model(self) -> str:
         """Offerings of one model have the same hardware and software."""

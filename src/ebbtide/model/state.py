@@ -90,6 +90,7 @@ class State:
     waits: tuple[Wait, ...] = ()
     target: Mapping[str, int] = field(default_factory=dict)
     gangs_short_since: Mapping[str, float] = field(default_factory=dict)
+    gangs_seated_since: Mapping[str, float] = field(default_factory=dict)
     # For each type under inertia: the smoothed size, the size that was wanted, and when.
     smoothed: Mapping[str, tuple[float, int, float]] = field(default_factory=dict)
 

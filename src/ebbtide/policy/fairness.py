@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from ebbtide.model.demand import Gang, Layout, Waiting
+from ebbtide.model.node import Phase
 from ebbtide.model.observation import Observation
 from ebbtide.model.offering import Offering
 from ebbtide.model.state import Wait
@@ -12,7 +13,7 @@ from ebbtide.policy import availability
 from ebbtide.policy.draft import Draft
 from ebbtide.policy.gangs import members
 from ebbtide.policy.limits import Allowance
-from ebbtide.policy.packing import pack
+from ebbtide.policy.packing import pack, which_fit
 from ebbtide.policy.rooms import Jobs
 
 PATIENCE_S = 600.0
@@ -43,7 +44,7 @@ def whose_turn(draft: Draft, observation: Observation, offerings: Sequence[Offer
         return None
     waiting = {group.shape: group for group in observation.waiting if not group.pinned}
     gangs = {gang.whole: gang for gang in observation.gangs}
-    empty = Allowance(draft.spec, draft.state.total_cost(draft.now))
+    empty = Allowance.whole(draft)
     offerings = [o for o in offerings if empty.left(o) and availability.supply(draft, o)[0]]
     for _, _, shape in sorted(overdue)[:_MOST_CONSIDERED]:
         who = gangs.get(shape) or waiting.get(shape)
@@ -52,9 +53,21 @@ def whose_turn(draft: Draft, observation: Observation, offerings: Sequence[Offer
         loads = pack(jobs, offerings, caps=empty.caps(offerings), one_each=spread).loads
         # What would not fit under the limits even in an empty cluster is no reason to drain anything.
         if who and sum(count * load.total() for _, count, load in loads) == jobs.total():
-            return Turn(who, str(shape), [(offering, count) for offering, count, _ in loads])
+            turn = Turn(who, str(shape), [(offering, count) for offering, count, _ in loads])
+            if not _just_in_line(draft, turn, observation):
+                return turn
         _start_over(draft, shape.key)
     return None
+
+
+def _just_in_line(draft: Draft, turn: Turn, observation: Observation) -> bool:
+    """Whether its machines are there already, and older jobs would fill new ones just as they fill those."""
+    there = Counter(node.offering.model for node in draft.nodes_in(Phase.READY, Phase.CORDONED))
+    for offering, count in turn.machines:
+        there[offering.model] -= count
+    others = (group for group in observation.waiting if group != turn.who and not group.pinned)
+    older = [group.shape for group in others if group.since <= turn.who.since]
+    return min(there.values()) >= 0 and bool(which_fit(older, [offering for offering, _ in turn.machines]).any())
 
 
 def _start_over(draft: Draft, shape_key: str) -> None:

@@ -164,7 +164,7 @@ def keep_last_holder(claims: Claims, over_limit: Collection[str]) -> None:
     fleet, draft = claims.fleet, claims.draft
     holders = [node for node in fleet.staying if node.id in over_limit and fleet.report(node).data_bytes]
     if holders and not claims.open_now():
-        empty = Allowance(draft.spec, draft.state.total_cost(draft.now))
+        empty = Allowance.whole(draft)
         if any(map(empty.left, claims.basket.cheapest_first)):
             last = max(holders, key=lambda node: (node.phase is Phase.READY, fleet.attachment(node)))
             claims.needed.setdefault(last.id, HOLDS_DATA)

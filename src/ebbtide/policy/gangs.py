@@ -1,68 +1,156 @@
 """Gangs get all their places or none."""
 
+import bisect
 from collections import Counter
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby
 
 from ebbtide.model import words
 from ebbtide.model.demand import Gang, Layout, Waiting
 from ebbtide.model.node import JOINING, Phase
 from ebbtide.model.state import Wait
-from ebbtide.policy.claims import Claims
+from ebbtide.policy.claims import Claims, Seating
+from ebbtide.policy.draft import Draft
 from ebbtide.policy.packing import pack
 from ebbtide.policy.rooms import Backlog, Jobs
-from ebbtide.policy.waits import HAS_ROOM, STARTING, why_not_bought
+from ebbtide.policy.shopping import Basket
+from ebbtide.policy.waits import HAS_ROOM, STARTING, why_none_bought
 
 # While the provider cannot complete a gang, its nodes are held for this long, then let go for as long, in turns.
 HOLD_S = 600.0
+_UNPLACED_S = 300.0
+_JOINT_TRIES = 3
 
 
-def members(gang: Gang) -> Jobs:
+def members(*gangs: Gang) -> Jobs:
     jobs: Jobs = Counter()
-    for shape, count in [(gang.whole, 1)] if gang.layout is Layout.PACKED else gang.members:
-        jobs[shape] += count
+    for gang in gangs:
+        for shape, count in [(gang.whole, 1)] if gang.layout is Layout.PACKED else gang.members:
+            jobs[shape] += count
     return jobs
 
 
-def serve_gang(claims: Claims, gang: Gang, short_since: dict[str, float]) -> Wait:
-    """`short_since` gets the gang's id if the provider is keeping it short of nodes."""
-    draft, one_each = claims.draft, gang.layout is Layout.SPREAD
-    group, reason = Waiting(gang.whole, 1, gang.since), f"gang {gang.id} waits for it"
-    backlog, basket = Backlog(members(gang)), claims.basket.copy()
+def elbow_room(draft: Draft, gangs: Sequence[Gang]) -> Jobs:
+    """A scheduler may not find the tight fit of a mixed gang. The longer it does not, the more room it is given."""
+    extra: Jobs = Counter()
+    for gang in gangs:
+        since, jobs = draft.state.gangs_seated_since.get(gang.id), Backlog(members(gang)).jobs
+        if since is not None and len(jobs) > 1:
+            periods = int((draft.now - since) // _UNPLACED_S)
+            extra[next(iter(jobs))] += min(periods, jobs.total())
+            draft.wake(since + (periods + 1) * _UNPLACED_S)
+    return +extra
 
-    def eligible(names: list[str]) -> list[str]:
-        return [name for name in names if name not in gang.apart_from]
 
-    seating = claims.seat(backlog, eligible(claims.open_now()), one_each=one_each)
-    coming = claims.seat_as_bought(backlog, eligible(claims.in_phase(*JOINING)), one_each=one_each)
-    seating |= coming | claims.seat(backlog, eligible(claims.in_phase(Phase.CORDONED)), one_each=one_each)
+@dataclass(frozen=True)
+class _Trial:
+    """Places for some gangs, not yet claimed. `missing` needed new machines, and `left` got none."""
 
-    holding = True
-    if (since := draft.state.gangs_short_since.get(gang.id)) is not None and backlog:
-        short_since[gang.id], turns = since, (draft.now - since) // HOLD_S
-        holding = turns % 2 == 0
-        draft.wake(since + (turns + 1) * HOLD_S)
-    if not holding:
-        pause = words.duration(HOLD_S)
-        return Wait(group, f"it could not get all its nodes in {pause}, and is tried again after as long", stuck=True)
+    seating: Seating
+    basket: Basket
+    missing: Jobs
+    left: Jobs
+    starting: bool
 
-    bought = basket.top_up(backlog, one_each=one_each)
-    missing = Counter(backlog.jobs)
-    bought += basket.buy(backlog, f"gang {gang.id} needs it", one_each=one_each)
-    if not backlog:
-        claims.claim(seating, reason)
-        claims.basket = basket
-        if since is not None and coming:
-            short_since[gang.id] = since
-        return Wait(group, STARTING if bought or coming else HAS_ROOM)
 
-    offerings = claims.basket.cheapest_first
-    were_all_in_stock = pack(missing, offerings, caps=claims.basket.allowance.caps(offerings), one_each=one_each)
-    only_stock = sum(count * load.total() for _, count, load in were_all_in_stock.loads) == missing.total()
-    if only_stock:
-        short_since.setdefault(gang.id, draft.now)
-        claims.claim(seating, f"it is held for gang {gang.id}, whose other nodes are not to be had yet")
-    wait = why_not_bought(Waiting(next(iter(backlog.jobs)), 1, gang.since), basket, draft.now)
-    shut_out_since = None if only_stock else wait.shut_out_since
-    return replace(
-        wait, jobs=group, reason=f"it needs all its places at once, but {wait.reason}", shut_out_since=shut_out_since
-    )
+class Gangs:
+    """Serves the gangs of one pass."""
+
+    def __init__(self, claims: Claims) -> None:
+        self._claims, self._draft = claims, claims.draft
+        self._waits: list[Wait] = []
+        self._short_since: dict[str, float] = {}
+        self._seated_since: dict[str, float] = {}
+
+    def serve(self, gangs: Sequence[Gang]) -> None:
+        """Oldest first. Neighbours that need not be spread are bought for together, so that they share machines."""
+
+        def apart(gang: Gang) -> bool:
+            return gang.layout is Layout.SPREAD or gang.id in self._draft.state.gangs_short_since
+
+        for alone, run in groupby(sorted(gangs, key=lambda gang: (gang.since, gang.id)), key=apart):
+            rest = list(run)
+            for _ in range(0 if alone else _JOINT_TRIES):
+                if len(rest) > 1:
+                    rest = self._serve_together(rest)
+            for gang in rest:
+                self.serve_alone(gang)
+
+    def finish(self) -> list[Wait]:
+        state = self._draft.state
+        self._draft.state = replace(state, gangs_short_since=self._short_since, gangs_seated_since=self._seated_since)
+        return self._waits
+
+    def _serve_together(self, gangs: list[Gang]) -> list[Gang]:
+        """Serve the longest run of gangs that can be, and the one that ends it. Returns those after."""
+        count, trial = len(gangs), self._try(gangs)
+        if trial.left:
+            count = bisect.bisect_left(range(1, count), True, key=lambda n: bool(self._try(gangs[:n]).left))
+            trial = self._try(gangs[:count]) if count else trial
+        if count and not trial.left:
+            self._accept(gangs[:count], trial)
+        else:
+            count = 0
+        for gang in gangs[count : count + 1]:
+            self.serve_alone(gang)
+        return gangs[count + 1 :]
+
+    def serve_alone(self, gang: Gang) -> bool:
+        draft, claims = self._draft, self._claims
+        group, trial = Waiting(gang.whole, 1, gang.since), self._try([gang])
+        since = draft.state.gangs_short_since.get(gang.id)
+        if since is not None and (trial.missing or trial.starting):
+            self._short_since[gang.id], turns = since, (draft.now - since) // HOLD_S
+            draft.wake(since + (turns + 1) * HOLD_S)
+            if turns % 2 and trial.missing:
+                reason = f"it could not get all its nodes in {words.duration(HOLD_S)}, and is tried again after as long"
+                self._waits.append(Wait(group, reason, stuck=True))
+                return False
+        if not trial.left:
+            self._accept([gang], trial)
+            return True
+
+        (wait,) = why_none_bought([Waiting(next(iter(trial.left)), 1, gang.since)], trial.basket, draft.now)
+        if self._only_stock_is_short(gang, trial.missing):
+            self._short_since.setdefault(gang.id, draft.now)
+            claims.claim(trial.seating, f"it is held for gang {gang.id}, whose other nodes are not to be had yet")
+            wait = replace(wait, shut_out_since=None)
+        self._waits.append(replace(wait, jobs=group, reason=f"it needs all its places at once, but {wait.reason}"))
+        return False
+
+    def _only_stock_is_short(self, gang: Gang, missing: Jobs) -> bool:
+        basket = self._claims.basket
+        offerings = basket.cheapest_first
+        if all(map(basket.in_stock, offerings)):
+            return False
+        packing = pack(missing, offerings, caps=basket.allowance.caps(offerings), one_each=gang.layout is Layout.SPREAD)
+        return sum(count * load.total() for _, count, load in packing.loads) == missing.total()
+
+    def _try(self, gangs: Sequence[Gang]) -> _Trial:
+        claims, one_each = self._claims, gangs[0].layout is Layout.SPREAD
+        backlog, basket = Backlog(members(*gangs)), claims.basket.copy()
+
+        def eligible(names: list[str]) -> list[str]:
+            return [name for name in names if name not in gangs[0].apart_from]
+
+        seating = claims.seat(backlog, eligible(claims.open_now()), one_each=one_each)
+        coming = claims.seat_as_bought(backlog, eligible(claims.in_phase(*JOINING)), one_each=one_each)
+        seating |= coming | claims.seat(backlog, eligible(claims.in_phase(Phase.CORDONED)), one_each=one_each)
+        starting = bool(coming or backlog)
+        basket.top_up(backlog, one_each=one_each)
+        missing = Counter(backlog.jobs)
+        basket.buy(backlog, f"it is for {_named(gangs)}", one_each=one_each)
+        return _Trial(seating, basket, missing, backlog.jobs, starting)
+
+    def _accept(self, gangs: Sequence[Gang], trial: _Trial) -> None:
+        self._claims.claim(trial.seating, f"it is kept for {_named(gangs)}")
+        self._claims.basket = trial.basket
+        for gang in gangs:
+            self._waits.append(Wait(Waiting(gang.whole, 1, gang.since), STARTING if trial.starting else HAS_ROOM))
+            if not trial.starting:
+                self._seated_since[gang.id] = self._draft.state.gangs_seated_since.get(gang.id, self._draft.now)
+
+
+def _named(gangs: Sequence[Gang]) -> str:
+    return f"gang {gangs[0].id}" + (" and others" if len(gangs) > 1 else "")

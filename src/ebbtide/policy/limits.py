@@ -9,6 +9,7 @@ from ebbtide.model import words
 from ebbtide.model.node import Node
 from ebbtide.model.offering import Offering
 from ebbtide.model.spec import ClusterSpec
+from ebbtide.policy.draft import Draft
 
 # Prices are decimal fractions: three nodes at $0.10 must fit a limit of $0.30.
 _ROUNDING = 1e-9
@@ -23,12 +24,23 @@ class Cap:
 
 
 class Allowance:
-    def __init__(self, spec: ClusterSpec, total_cost: float, nodes: Iterable[Node] = ()) -> None:
+    def __init__(self, spec: ClusterSpec, total_cost: float) -> None:
         self._spec = spec
         self._total_cost = total_cost
         self._used: dict[str, float] = {}
-        for node in nodes:
-            self.take(node.offering)
+
+    @classmethod
+    def whole(cls, draft: Draft) -> "Allowance":
+        """As if there were no nodes."""
+        return cls(draft.spec, draft.state.total_cost(draft.now))
+
+    @classmethod
+    def now(cls, draft: Draft) -> "Allowance":
+        """Every node counts until it is gone, whether it is requested, draining or of unknown outcome."""
+        allowance = cls.whole(draft)
+        for offering, count in Counter(node.offering for node in draft.nodes.values()).items():
+            allowance.take(offering, count)
+        return allowance
 
     def copy(self) -> "Allowance":
         other = Allowance(self._spec, self._total_cost)

@@ -11,7 +11,7 @@ from ebbtide.model.state import State
 from ebbtide.policy.draft import Draft
 from ebbtide.policy.fleet import Fleet
 from ebbtide.policy.packing import lower_bound
-from ebbtide.policy.queueing import Forecast, Line, boot_times, queue_up
+from ebbtide.policy.queueing import Forecast, Line, prospects, queue_up
 from ebbtide.policy.rooms import Jobs
 from ebbtide.policy.shopping import Purchase, jobs_on
 from ebbtide.policy.sizing import make_plan
@@ -36,13 +36,13 @@ def preview(spec: ClusterSpec, jobs: Jobs, gangs: Sequence[Gang] = ()) -> Previe
     offerings = spec.declared
     groups = tuple(Waiting(shape, count, since=0) for shape, count in jobs.items())
     observation = Observation(0, groups, gangs=tuple(gangs))
+    draft = Draft(spec, State("plan"), offerings, now=0)
+    timed = [group for group in groups if group.shape.length_s is not None and spec.scaling.target_wait_s]
     lines = [
-        Line(group, max(group.shape.length_s, 1e-3), spec.scaling.target_wait_s, boot_s)
-        for group, boot_s in zip(groups, boot_times(groups, offerings), strict=True)
-        if group.shape.length_s is not None and spec.scaling.target_wait_s
+        Line(group, max(group.shape.length_s or 0, 1e-3), spec.scaling.target_wait_s, boot_s, buyable)
+        for group, boot_s, buyable in (prospects(draft, timed, offerings) if timed else ())
     ]
     forecast = Forecast(can_queue=queue_up(lines, {}))
-    draft = Draft(spec, State("plan"), offerings, now=0)
     plan = make_plan(draft, Fleet(draft, observation), observation, offerings, forecast)
 
     placed = jobs_on(plan.purchases)
@@ -55,12 +55,15 @@ def preview(spec: ClusterSpec, jobs: Jobs, gangs: Sequence[Gang] = ()) -> Previe
             for shape, count in gang.members:
                 left[shape] += count
     left -= placed
-    unplaced += [(shape, count, stuck[shape]) for shape, count in left.items() if shape in stuck]
     queued = Counter({shape: count for shape, count in left.items() if shape not in stuck})
+    for line in lines:
+        if (shape := line.jobs.shape) in stuck:  # Limits left it fewer lanes than it wanted.
+            queued[shape] = min(left[shape], placed[shape] * (line.jobs_per_lane(line.boot_s) - 1))
+    unplaced += [(shape, count, stuck[shape]) for shape, count in (left - queued).items()]
 
     cost = sum(purchase.offering.price * purchase.count for purchase in plan.purchases)
     bound = cost if plan.proven and not gangs else min(cost, lower_bound(placed, offerings))
-    return Preview(_unpacked(plan.purchases, gangs), queued, unplaced, cost, bound)
+    return Preview(_unpacked(plan.purchases, gangs), +queued, unplaced, cost, bound)
 
 
 def _unpacked(purchases: list[Purchase], gangs: Sequence[Gang]) -> list[Purchase]:

@@ -9,17 +9,21 @@ one more boot's time. And a huge queue of a new kind gets a first wave of machin
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache
+
+import numpy as np
 
 from ebbtide.model.demand import Constraint, Running, Shape, Waiting
 from ebbtide.model.node import JOINING
 from ebbtide.model.observation import Observation
 from ebbtide.model.offering import Offering
 from ebbtide.model.resources import Resources
+from ebbtide.policy import availability
 from ebbtide.policy.draft import Draft
 from ebbtide.policy.estimates import expected_run_s
+from ebbtide.policy.limits import Allowance
 from ebbtide.policy.packing import Cost, hourly, which_fit
 from ebbtide.policy.rooms import Jobs
 
@@ -55,12 +59,16 @@ class Lanes:
 
 @dataclass(frozen=True)
 class Line:
-    """Waiting jobs, how long each runs, how soon all must have started, and how soon a new machine is ready."""
+    """Waiting jobs, how long each runs, how soon all must have started, and whether and when a new machine comes."""
 
     jobs: Waiting
     run_s: float
     start_within_s: float
     boot_s: float
+    buyable: bool
+
+    def jobs_per_lane(self, free_in_s: float) -> int:
+        return 1 + max(0, math.floor((self.start_within_s - free_in_s) / self.run_s + 1e-9))
 
 
 def forecast(draft: Draft, observation: Observation, offerings: Sequence[Offering]) -> Forecast:
@@ -74,7 +82,7 @@ def forecast(draft: Draft, observation: Observation, offerings: Sequence[Offerin
             running[jobs.shape].append(jobs)
 
     lines, unmeasured = [], Counter[Shape]()
-    for group, boot_s in zip(groups, boot_times(groups, offerings), strict=True):
+    for group, boot_s, buyable in prospects(draft, groups, offerings):
         shape, others = group.shape, running.get(group.shape, [])
         age_s = _mean_age_s(others, now)
         run_s = max(expected_run_s(known, shape), age_s)
@@ -87,19 +95,27 @@ def forecast(draft: Draft, observation: Observation, offerings: Sequence[Offerin
         elif unknown and group.count > HUGE_QUEUE and age_s < _FAR_SHORTER * boot_s:
             unmeasured[shape] += group.count - max(0, FIRST_WAVE - sum(jobs.count for jobs in others))
             continue
-        lines.append(Line(group, run_s, start_within_s, boot_s))
+        lines.append(Line(group, run_s, start_within_s, boot_s, buyable))
 
     soon = [line for line in lines if line.start_within_s > 0]
     can_queue = queue_up(soon, _lanes_there_are(draft, observation, soon)) if soon else Counter[Shape]()
+    for line in soon:
+        # Jobs that are overdue with none of them running are evidently not getting the lanes that they count on.
+        overdue = now - line.jobs.since > draft.spec.scaling.target_wait_s + 2 * line.boot_s
+        if overdue and line.jobs.shape not in running:
+            can_queue[line.jobs.shape] = min(can_queue[line.jobs.shape], line.jobs.count - 1)
     return Forecast(can_queue, unmeasured, _cost_until_done(draft, lines, can_queue))
 
 
-def boot_times(groups: Sequence[Waiting], offerings: Sequence[Offering]) -> list[float]:
-    """For each group, the boot time of the cheapest machine that one of its jobs fits."""
-    if len({offering.boot_s for offering in offerings}) <= 1:
-        return [offerings[0].boot_s if offerings else 0.0] * len(groups)
+def prospects(
+    draft: Draft, groups: Sequence[Waiting], offerings: Sequence[Offering]
+) -> Iterator[tuple[Waiting, float, bool]]:
+    """Each group, the boot time of the cheapest machine that it fits, and whether any that it fits can be bought."""
     offerings = sorted(offerings, key=lambda offering: (offering.price, offering.boot_s))
-    return [offerings[i].boot_s for i in which_fit([group.shape for group in groups], offerings).argmax(axis=0)]
+    allowance = Allowance.now(draft)
+    to_be_had = np.array([bool(allowance.left(o) and availability.supply(draft, o)[0]) for o in offerings], bool)
+    for group, fits in zip(groups, which_fit([group.shape for group in groups], offerings).T, strict=True):
+        yield group, offerings[fits.argmax()].boot_s if offerings else 0.0, bool((fits & to_be_had).any())
 
 
 def _mean_age_s(running: Sequence[Running], now: float) -> float:
@@ -184,12 +200,13 @@ def _line_up(line: Line, lanes: list[Lanes]) -> int:
     for some in [*sorted(lanes, key=lambda each: each.free_in_s), new]:
         if not left or some.free_in_s > line.start_within_s:
             continue
-        in_each = 1 + math.floor((line.start_within_s - some.free_in_s) / line.run_s + 1e-9)
+        in_each = line.jobs_per_lane(some.free_in_s)
         full = min(some.count, left // in_each)
         rest = left - full * in_each if full < some.count else 0
         for count, jobs in ((full, in_each), (int(rest > 0), rest)):
             if count:
-                lanes.append(Lanes(some.size, count, some.free_in_s + jobs * line.run_s))
+                if some is not new or line.buyable:
+                    lanes.append(Lanes(some.size, count, some.free_in_s + jobs * line.run_s))
                 some.count -= count
                 left -= count * jobs
                 behind += count * (jobs - some.empty)

@@ -8,17 +8,16 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from ebbtide.model.demand import Waiting
+from ebbtide.model.demand import Gang, Waiting
 from ebbtide.model.node import JOINING, Cause, Node
 from ebbtide.model.observation import Observation
 from ebbtide.model.offering import Offering
 from ebbtide.model.state import Wait
-from ebbtide.policy import fairness, floors, inertia, serving, waits
+from ebbtide.policy import fairness, floors, gangs, inertia, serving, waits
 from ebbtide.policy.claims import Claims
 from ebbtide.policy.draft import Draft
 from ebbtide.policy.fairness import Turn
 from ebbtide.policy.fleet import Fleet
-from ebbtide.policy.gangs import serve_gang
 from ebbtide.policy.limits import Allowance, over_limit
 from ebbtide.policy.queueing import Forecast
 from ebbtide.policy.rooms import Backlog, Jobs
@@ -47,16 +46,14 @@ def make_plan(
     # A node that is being drained for a limit stays the one that goes.
     best_first = sorted(fleet.most_attached_first(), key=lambda node: node.cause is Cause.LIMIT)
     over = _over_limit(draft, best_first, turn)
-    # Every node counts until it is gone, whether it is requested, draining or of unknown outcome.
-    allowance = Allowance(draft.spec, draft.state.total_cost(draft.now), draft.nodes.values())
     nodes = [node for node in best_first if node.id not in over]
-    claims = Claims(draft, fleet, nodes, Basket(draft, offerings, forecast.cost, allowance))
-    backlog = Backlog(serving.waiting_jobs(draft, observation))
+    claims = Claims(draft, fleet, nodes, Basket(draft, offerings, forecast.cost, Allowance.now(draft)))
+    backlog = Backlog(serving.waiting_jobs(draft, observation) + gangs.elbow_room(draft, observation.gangs))
 
     floors.keep_tied_down(claims)
     if turn and isinstance(turn.who, Waiting):
         _serve_one_first(claims, backlog, turn, turn.who)
-    explained = _serve_gangs(claims, observation, turn)
+    explained = _serve_gangs(claims, observation.gangs, turn)
     for_spot = serving.serve_jobs(claims, backlog, forecast)
     floors.keep_working(claims)
     floors.keep_minimums(claims)
@@ -86,7 +83,7 @@ def make_plan(
 
 
 def _over_limit(draft: Draft, best_first: list[Node], turn: Turn | None) -> dict[str, str]:
-    allowance = Allowance(draft.spec, draft.state.total_cost(draft.now))
+    allowance = Allowance.whole(draft)
     if turn:
         turn.reserve(allowance)
     over = over_limit(draft.spec, allowance, best_first)
@@ -104,16 +101,12 @@ def _serve_one_first(claims: Claims, backlog: Backlog, turn: Turn, group: Waitin
         backlog.remove(Counter([group.shape]))
 
 
-def _serve_gangs(claims: Claims, observation: Observation, turn: Turn | None) -> list[Wait]:
-    first = turn.who if turn else None
-    short_since: dict[str, float] = {}
-    explained = []
-    for gang in sorted(observation.gangs, key=lambda gang: (gang != first, gang.since, gang.id)):
-        explained.append(serve_gang(claims, gang, short_since))
-        if turn and gang == first and explained[-1].stuck:
-            turn.reserve(claims.basket.allowance)
-    claims.draft.state = replace(claims.draft.state, gangs_short_since=short_since)
-    return explained
+def _serve_gangs(claims: Claims, waiting: Sequence[Gang], turn: Turn | None) -> list[Wait]:
+    serving_gangs = gangs.Gangs(claims)
+    if turn and isinstance(turn.who, Gang) and not serving_gangs.serve_alone(turn.who):
+        turn.reserve(claims.basket.allowance)
+    serving_gangs.serve([gang for gang in waiting if not turn or gang != turn.who])
+    return serving_gangs.finish()
 
 
 def _served(claims: Claims, observation: Observation) -> Jobs:

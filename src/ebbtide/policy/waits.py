@@ -21,10 +21,6 @@ HAS_ROOM = "there is room for it, and the scheduler has yet to place it"
 _MOST_OBSTACLES = 3
 
 
-def why_not_bought(group: Waiting, basket: Basket, now: float) -> Wait:
-    return why_none_bought([group], basket, now)[0]
-
-
 def why_none_bought(groups: Sequence[Waiting], basket: Basket, now: float) -> list[Wait]:
     offerings = basket.cheapest_first
     fits = which_fit([group.shape for group in groups], offerings)

@@ -57,6 +57,18 @@ class Problem:
         demand = np.maximum(self.demand - bought.counts @ bought.loads, 0)
         return replace(self, demand=demand, caps=self.caps - self.draw[:, bought.types] @ bought.counts)
 
+    def uncapped(self) -> Problem:
+        return replace(self, draw=self.draw[:0], caps=self.caps[:0])
+
+    def cost_in_caps(self) -> Floats:
+        """What each type takes of the caps that are left, with money only as the tie-breaker."""
+        taken = (self.draw / np.maximum(self.caps, 1e-9)[:, None]).sum(axis=0)
+        cost: Floats = taken / max(taken.min(), 1e-3 * taken.max(), 1e-30) + 0.05 * self.cost / self.cost.max()
+        return cost
+
+    def badness(self, bought: Purchases) -> float:
+        return bought.cost(self) + float(self.after(bought).demand @ self.penalty())
+
     def allowed(self) -> Floats:
         """How many machines of each type the caps allow, if no other is bought."""
         each = np.divide(self.caps[:, None], self.draw, out=np.full_like(self.draw, np.inf), where=self.draw > 0)

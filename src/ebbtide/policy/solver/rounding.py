@@ -8,6 +8,7 @@ from ebbtide.policy.solver.filling import propose
 from ebbtide.policy.solver.problem import Floats, Problem, Purchases
 
 _WORTH_ROUNDING_UP = 0.3
+_TAILS = (4, 12, 36, 108, 324)
 
 
 def round_off(problem: Problem, fractional: Purchases) -> Purchases:
@@ -43,6 +44,25 @@ def buy_greedily(
         more = replace(more, types=types[more.types]).widened(shapes, len(prices))
         bought, problem = bought + more, problem.after(more)
         tolerance *= 1.05  # So that the rounds come to an end.
+
+
+def repack_tail(problem: Problem, bought: Purchases, prices: Floats, chance: np.random.Generator) -> Purchases:
+    """Rounding can spend the caps on small machines and leave items out. Trade ever more for large ones."""
+    left = problem.after(bought).demand
+    # With much left out, it is the caps and not the rounding that are short.
+    portions = _TAILS if left @ prices < 0.2 * (problem.demand @ prices) else _TAILS[:1]
+    for portion in portions:
+        if not problem.after(bought).demand.any():
+            break
+        bought = bought.rows(np.argsort(bought.loads @ prices, kind="stable"))
+        given_up = np.clip(portion - (bought.counts.cumsum() - bought.counts), 0, bought.counts)
+        kept = replace(bought, counts=bought.counts - given_up).rows(bought.counts > given_up)
+        rest = problem.after(kept)
+        again = kept + buy_greedily(rest, prices, rest.cost_in_caps(), 0.03, chance)
+        bought = min(bought, again, key=problem.badness)
+        if not len(kept.types):
+            break
+    return bought
 
 
 def take(problem: Problem, offers: Purchases, *, part_loads: bool) -> Purchases:

@@ -14,7 +14,7 @@ from ebbtide.policy.solver.filling import propose
 from ebbtide.policy.solver.merging import merge_shapes, unmerge
 from ebbtide.policy.solver.problem import Floats, Ints, Problem, Purchases
 from ebbtide.policy.solver.program import Program
-from ebbtide.policy.solver.rounding import buy_greedily, round_off, shrink
+from ebbtide.policy.solver.rounding import buy_greedily, repack_tail, round_off, shrink
 
 EFFORT = 6
 
@@ -31,6 +31,12 @@ class Solution:
     parts: list[tuple[Ints, Purchases]]
     proven: bool = False
 
+    def items(self) -> float:
+        return sum(float(bought.counts @ bought.loads.sum(axis=1)) for _, bought in self.parts)
+
+    def cost(self, problem: Problem) -> float:
+        return sum(bought.cost(problem) for _, bought in self.parts)
+
 
 def solve(problem: Problem, effort: int = EFFORT) -> Solution:
     """The cheapest machines that hold every item or, under caps, as much as can be held.
@@ -38,15 +44,26 @@ def solve(problem: Problem, effort: int = EFFORT) -> Solution:
     Every shape must fit some type. `effort` is the number of rounds of column generation.
     """
     shapes = np.arange(len(problem.demand))
+    exact = solve_exactly(problem) if len(shapes) <= _MOST_SHAPES else None
+    if exact and exact[1]:
+        return Solution([(shapes, shrink(problem, exact[0]))], proven=True)
+    # Most caps turn out not to bind, and the search does better without them.
+    if len(problem.caps) and (free := _within_caps_by_luck(problem, problem.cost, effort)):
+        return free
     if len(shapes) > _MOST_SHAPES:
-        return Solution(_in_batches(problem, effort))
-    exact = solve_exactly(problem)
-    found = [exact[0]] if exact else []
-    proven = exact is not None and exact[1]
-    if not proven:
-        found.append(_search(problem, effort))
-    best = min(found, key=lambda bought: bought.cost(problem) + problem.after(bought).demand @ problem.penalty())
-    return Solution([(shapes, shrink(problem, best))], proven)
+        # Each batch rounds off its own share of the caps, so sparing the caps throughout can do better.
+        sparing = _within_caps_by_luck(problem, problem.cost_in_caps(), effort) if len(problem.caps) else None
+        found = [Solution(_in_batches(problem, effort)), *([sparing] if sparing else [])]
+        return min(found, key=lambda solution: (-solution.items(), solution.cost(problem)))
+    best = min([*(exact[:1] if exact else ()), _search(problem, effort)], key=problem.badness)
+    return Solution([(shapes, shrink(problem, best))])
+
+
+def _within_caps_by_luck(problem: Problem, cost: Floats, effort: int) -> Solution | None:
+    """The solution at these costs with no regard to the caps, if it keeps within them all the same."""
+    parts = solve(replace(problem.uncapped(), cost=cost), effort).parts
+    drawn = sum((problem.draw[:, bought.types] @ bought.counts for _, bought in parts), np.zeros(len(problem.caps)))
+    return Solution(parts) if (drawn <= problem.caps + 1e-9).all() else None
 
 
 def _in_batches(problem: Problem, effort: int) -> list[tuple[Ints, Purchases]]:
@@ -54,7 +71,7 @@ def _in_batches(problem: Problem, effort: int) -> list[tuple[Ints, Purchases]]:
     order = np.argsort(problem.worth(), kind="stable")
     batches = math.ceil(len(order) / _BATCH_SHAPES)
     # Greedy buying alone is good at such a spread of sizes, but only the program knows what a cap is worth.
-    effort = min(effort, 2) if len(problem.caps) else 0
+    effort = min(effort, max(2, 48 // batches)) if len(problem.caps) else 0
     demand, caps, parts = problem.demand.copy(), problem.caps, []
     for sharing in (True, False):
         for index in range(batches):
@@ -76,13 +93,18 @@ def _search(whole: Problem, effort: int) -> Purchases:
     problem, prices = merged.with_shapes(shapes), prices[shapes]
 
     bought = Purchases.none(len(shapes))
-    if len(shapes) > _FEW_SHAPES or not effort:
+    if len(problem.caps) and effort:
+        # Both extremes, so that the program can keep within the caps from the start and prices them sensibly.
+        for cost in (problem.cost, problem.cost_in_caps()):
+            bought += buy_greedily(problem.uncapped(), prices, cost, 0.08, chance)
+    elif len(shapes) > _FEW_SHAPES or not effort:
         # With many shapes, the program would take many rounds just to reach this start.
         bought = buy_greedily(problem, prices, problem.cost, 0.08, chance)
     if effort:
         fractional, duals, cost = _relax(problem, prices, bought, effort, chance)
         bought = round_off(problem, fractional)
         bought += buy_greedily(problem.after(bought), 0.3 * prices + 0.7 * duals, cost, 0.03, chance)
+        bought = repack_tail(problem, bought, prices, chance)
     return unmerge(bought.widened(shapes, len(whole.demand)), stand_in, whole.demand)
 
 

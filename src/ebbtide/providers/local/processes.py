@@ -22,6 +22,7 @@ from ebbtide.config.sections import Home
 _TAG = "EBBTIDE_TAG"
 _KEEPER = Path(__file__).with_name("keeper.py")
 _GRACE_S = 5.0
+_STOP_ROUNDS = 4
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,11 @@ class Families:
                 start_new_session=True,
                 creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
             )
+        # For an instant after the start, the system shows no environment for it.
+        deadline = time.monotonic() + 1
+        with contextlib.suppress(psutil.Error):
+            while _TAG not in psutil.Process(keeper.pid).environ() and time.monotonic() < deadline:
+                time.sleep(0.001)
         threading.Thread(target=keeper.wait, name=f"ebbtide-reap-{name}", daemon=True).start()
 
     def find(self) -> dict[str, Family]:
@@ -74,17 +80,19 @@ class Families:
                 found.setdefault(name, family).members.append(process)
         return found
 
-    def stop(self, names: Iterable[str]) -> None:
+    def stop(self, names: Collection[str]) -> None:
         """Only each family's eldest is asked, so that it can close its own children in good order."""
-        found = self.find()
-        members = [process for name in names if name in found for process in found[name].members]
-        eldest, everyone = [], set(members)
-        for process in members:
-            with contextlib.suppress(psutil.NoSuchProcess):
-                everyone.update(process.children(recursive=True))
-                if process.parent() not in members:
-                    eldest.append(process)
-        end_all(eldest, everyone)
+        for _ in range(_STOP_ROUNDS):  # One that is just starting can fork between a look and a signal.
+            members = [process for name, family in self.find().items() if name in names for process in family.members]
+            if not members:
+                return
+            eldest, everyone = [], set(members)
+            for process in members:
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    everyone.update(process.children(recursive=True))
+                    if process.parent() not in members:
+                        eldest.append(process)
+            end_all(eldest, everyone)
 
 
 def end_all(asked: Iterable[psutil.Process], everyone: Collection[psutil.Process]) -> None:
