@@ -1,6 +1,6 @@
 """The same bursts under ebbtide and under Dask's own Adaptive, with real workers.
 
-    python benchmarks/dask_adaptive.py [--rounds 5] [--json]
+    python benchmarks/dask_adaptive.py [--rounds 3] [--json]
 
 Every burst gets a fresh cluster with no workers, default intervals, and room for six workers of two threads.
 The rounds submit at evenly spread points of the polling second, so that neither scaler is favoured by timing.
@@ -135,7 +135,7 @@ def compare(burst: list[Tasks], rounds: int) -> dict[str, dict[str, float]]:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--rounds", type=int, default=5, help="runs of each burst; the median is reported")
+    parser.add_argument("--rounds", type=int, default=3, help="runs of each burst; the median is reported")
     parser.add_argument("--json", action="store_true")
     options = parser.parse_args()
 

@@ -1,10 +1,10 @@
 """The planner's cost and speed, on the queues of a benchmark folder and beside Ray's and Toil's installed code.
 
-    python benchmarks/planner.py FOLDER [cost] [peers] [scale]
+    python benchmarks/planner.py FOLDER [cost] [scale] [peers]
 
 FOLDER holds `reference-plans.csv`, `audit.py`, the cluster files and `snapshots/`. `peers` needs Ray and Toil
 installed, and takes some minutes. ebbtide's times are the `seconds` of `ebbtide plan --json`, each from a fresh
-process, as the median of five. It exits 1 if a target is missed.
+process. Times are medians. It exits 1 if a target is missed.
 """
 
 import argparse
@@ -69,16 +69,21 @@ def cost(folder: Path, scratch: Path) -> Rows:
 
 
 def peers(folder: Path, scratch: Path) -> Rows:
-    yield ["Queue", "ebbtide", "Ray", "Ray ÷ ebbtide", "Toil", "Toil ÷ ebbtide"], True
+    yield ["Queue", "Ray ÷ ebbtide", "Toil ÷ ebbtide"], True
     for row, cluster, jobs in references(folder):
         if row["snapshot"].endswith("-10000"):
-            ours = plan(cluster, jobs, runs=5)
             queue, offerings = read_queue(jobs, (), with_lengths=False).jobs, list(load_file(cluster).spec.declared)
-            cells, met = [row["snapshot"], f"{ours['seconds'] * 1000:.0f} ms"], True
+            cells, met = [row["snapshot"]], True
             for peer, times_as_fast in ((ray_plan, 100), (toil_plan, 10)):
-                dollars, seconds = peer(queue, offerings)
-                cells += [f"{seconds:.1f} s", f"{seconds / ours['seconds']:,.0f}"]
-                met &= seconds / ours["seconds"] >= times_as_fast and ours["cost_per_hour"] <= dollars
+                # In turns, as the speed of a shared machine drifts. A slow peer gets fewer of them.
+                ours, theirs = [plan(cluster, jobs)], []
+                while len(theirs) < 5 and sum(seconds for _, seconds in theirs) < 20:
+                    theirs.append(peer(queue, offerings))
+                    ours += [plan(cluster, jobs), plan(cluster, jobs)]
+                our_s = statistics.median(result["seconds"] for result in ours)
+                their_s = statistics.median(seconds for _, seconds in theirs)
+                cells += [f"{their_s:.1f} s ÷ {our_s * 1000:.0f} ms = {their_s / our_s:,.0f}"]
+                met &= their_s / our_s >= times_as_fast and ours[0]["cost_per_hour"] <= theirs[0][0]
             yield cells, met
 
 
@@ -92,7 +97,8 @@ def scale(folder: Path, scratch: Path) -> Rows:
             measured = f"{large['seconds'] * 1000:.0f} ms, {ratio:.2f} times 10,000 jobs, {large['peak_mb']:.0f} MB"
             yield [f"{row['snapshot']}, 800 types", measured, "2 times, 300 MB"], ratio <= 2 and large["peak_mb"] < 300
 
-    few, many = (statistics.median(pass_s(folder, nodes) for _ in range(5)) for nodes in (1_000, 10_000))
+    in_turns = [(pass_s(folder, 1_000), pass_s(folder, 10_000)) for _ in range(7)]
+    few, many = map(statistics.median, zip(*in_turns, strict=True))
     yield (
         ["A pass over 10,000 nodes", f"{many:.2f} s, {many / few:.1f} times 1,000 nodes", "12 times"],
         many <= 12 * few,
@@ -135,7 +141,8 @@ def pass_s(folder: Path, count: int) -> float:
 
 
 def main() -> int:
-    parts = {"cost": cost, "peers": peers, "scale": scale}
+    # The peers come last: a child process starts out with the peak memory of its parent.
+    parts = {"cost": cost, "scale": scale, "peers": peers}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", type=Path)
     parser.add_argument("parts", nargs="*", metavar="|".join(parts))

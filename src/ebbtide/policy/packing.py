@@ -18,7 +18,7 @@ from ebbtide.policy.solver.search import EFFORT, solve
 
 Cost = Callable[[Offering], float]
 
-_BOUND_STEPS = 120
+_BOUND_STEPS = 60
 _EXACT_IN_A_FLOAT = 2**50
 
 
@@ -170,6 +170,9 @@ def _fits(shapes: Sequence[Shape], offerings: Sequence[Offering], size: Floats, 
 
 def _deal(places: list[tuple[list[Shape], int]], machines: int, left: Jobs) -> Iterable[tuple[int, Jobs]]:
     """Give each class's places on some equal machines to its shapes, in as few distinct loads as it takes."""
+    if all(len(shapes) == 1 for shapes, _ in places):
+        yield machines, Counter({shapes[0]: count for shapes, count in places})
+        return
     while machines:
         load: Jobs = Counter()
         for shapes, free in places:

@@ -9,7 +9,7 @@ import numpy as np
 
 from ebbtide.policy.solver.problem import Floats, Problem
 
-_STEPS = 60
+_STEPS = 30
 _BLOCK = 1000  # Shapes at a time, to bound the memory.
 
 
@@ -44,10 +44,10 @@ def _best_spread(problem: Problem, steps: int) -> Floats:
         if (bound := float(least @ demand)) > best_bound:
             best, best_bound = spread, bound
         dearer = np.minimum(comes_to, 9 * least) / np.maximum(least, 1e-20) - 1
-        goes = np.exp(-np.clip(10 * 20**progress * dearer, 0, 40))
+        goes = np.exp(-np.minimum(10 * 20**progress * dearer, 40))
         goes *= demand / goes.sum(axis=0)
         use = (measures @ goes[:, :, None])[:, :, 0] + 1e-30
-        momentum = 0.7 * momentum + np.log(np.clip(use / (use * spread).sum(axis=1, keepdims=True), 0.2, 5))
+        momentum = 0.7 * momentum + np.log((use / (use * spread).sum(axis=1, keepdims=True)).clip(0.2, 5))
         spread = spread * np.exp(momentum * 0.7 * 0.07**progress)
         spread = np.maximum(spread / spread.sum(axis=1, keepdims=True), 1e-5)
     exact: Floats = best.astype(np.float64)

@@ -50,6 +50,7 @@ def _fill_bins(
         per_unit = np.minimum(np.float32(1 + 1e-6) / size, np.float32(1e30))
     worth = np.maximum(value, 1e-6 * value.max() + 1e-20).astype(np.float32)
 
+    divisor = np.maximum(problem.size, 1e-30)
     rows = np.arange(len(types))
     free, left, total = problem.room[types].copy(), wanted.astype(np.float32), np.zeros(len(types))
     # Each bin weighs the resources a little differently, so that the loads differ.
@@ -60,8 +61,8 @@ def _fill_bins(
         return best
 
     def exactly(shapes: Ints) -> Floats:
-        need = problem.size[shapes]
-        fitting = np.divide(free, need, out=np.full_like(free, np.inf), where=need > 0).min(axis=1)
+        # Half a unit changes no whole quotient, and makes room that is used up fit a need of nothing.
+        fitting = ((free + 0.5) / divisor[shapes]).min(axis=1)
         most: Floats = np.minimum(np.floor(fitting), wanted[rows, shapes] - loads[rows, shapes])
         return most
 
@@ -94,7 +95,7 @@ def _fill_bins(
             taken = (taste[rows] / room) @ size
             shapes = (np.minimum(fitting, worth) / taken).argmax(axis=1)
             most = exactly(shapes)
-            counts = np.ceil(most * 0.5)
+            counts = np.ceil(most * 0.65)
         loads[rows, shapes] += counts
         left[np.arange(len(rows)), shapes] = np.where(most > 0, left[np.arange(len(rows)), shapes] - counts, 0)
         free -= counts[:, None] * problem.size[shapes]

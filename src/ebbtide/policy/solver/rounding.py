@@ -7,26 +7,26 @@ import numpy as np
 from ebbtide.policy.solver.filling import propose
 from ebbtide.policy.solver.problem import Floats, Problem, Purchases
 
-_WORTH_ROUNDING_UP = 0.3
 _TAILS = (4, 12, 36, 108, 324)
 
 
-def round_off(problem: Problem, fractional: Purchases) -> Purchases:
-    """The whole part of every count, and one more where most of it was wanted and the items are still there."""
+def round_off(problem: Problem, fractional: Purchases, up_from: float) -> Purchases:
+    """The whole part of every count, and one more where the rest is above `up_from` and the items are still there."""
     fractional = fractional.rows(np.argsort(-fractional.counts, kind="stable"))
     whole = np.floor(fractional.counts + 1e-6)
     bought = take(problem, replace(fractional, counts=whole), part_loads=True)
     rest = fractional.counts - whole
-    ones = replace(fractional, counts=np.where(rest > _WORTH_ROUNDING_UP, 1.0, 0.0)).rows(
-        np.argsort(-rest, kind="stable")
-    )
+    ones = replace(fractional, counts=np.where(rest > up_from, 1.0, 0.0)).rows(np.argsort(-rest, kind="stable"))
     return bought + take(problem.after(bought), ones, part_loads=False)
 
 
 def buy_greedily(
-    problem: Problem, prices: Floats, cost: Floats, tolerance: float, chance: np.random.Generator
+    problem: Problem, prices: Floats, cost: Floats, slack: float, chance: np.random.Generator
 ) -> Purchases:
-    """Round after round, buy the loads whose worth for their cost is within `tolerance` of the best."""
+    """Round after round, buy the loads whose worth for their cost is near the best.
+
+    `slack` is about how much cost may be given away for speed. The less is left to buy, the further it goes.
+    """
     bought = Purchases.none(len(prices))
     while True:
         types = np.flatnonzero(problem.allowed())
@@ -36,6 +36,7 @@ def buy_greedily(
         part, worth = problem.with_shapes(shapes).with_types(types), prices[shapes]
         offers = shrink(part, propose(part, worth, cost[types], min(80, 20 + 4 * len(shapes)), chance))
         merit = offers.loads @ worth / cost[types][offers.types]
+        tolerance = 0.02 + slack / (part.demand @ worth)
         # Large items go first between near equals, while there are small ones left to fill the gaps.
         largest = ((offers.loads > 0) * worth).max(axis=1) / worth.max()
         order = np.argsort(-merit / merit.max() - 0.02 * largest, kind="stable")
@@ -43,22 +44,22 @@ def buy_greedily(
         more = take(part, replace(offers, counts=offers.counts * np.inf), part_loads=False)
         more = replace(more, types=types[more.types]).widened(shapes, len(prices))
         bought, problem = bought + more, problem.after(more)
-        tolerance *= 1.05  # So that the rounds come to an end.
+        slack *= 1.05  # So that the rounds come to an end.
 
 
-def repack_tail(problem: Problem, bought: Purchases, prices: Floats, chance: np.random.Generator) -> Purchases:
+def repack_tail(
+    problem: Problem, bought: Purchases, fractional: Purchases, prices: Floats, chance: np.random.Generator
+) -> Purchases:
     """Rounding can spend the caps on small machines and leave items out. Trade ever more for large ones."""
-    left = problem.after(bought).demand
-    # With much left out, it is the caps and not the rounding that are short.
-    portions = _TAILS if left @ prices < 0.2 * (problem.demand @ prices) else _TAILS[:1]
-    for portion in portions:
+    caps_are_short = problem.after(fractional).demand.sum() > 0.5
+    for portion in _TAILS[:1] if caps_are_short else _TAILS:
         if not problem.after(bought).demand.any():
             break
         bought = bought.rows(np.argsort(bought.loads @ prices, kind="stable"))
         given_up = np.clip(portion - (bought.counts.cumsum() - bought.counts), 0, bought.counts)
         kept = replace(bought, counts=bought.counts - given_up).rows(bought.counts > given_up)
         rest = problem.after(kept)
-        again = kept + buy_greedily(rest, prices, rest.cost_in_caps(), 0.03, chance)
+        again = kept + buy_greedily(rest, prices, rest.cost_in_caps(), 0.01 * float(rest.demand @ prices), chance)
         bought = min(bought, again, key=problem.badness)
         if not len(kept.types):
             break

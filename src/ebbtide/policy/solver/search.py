@@ -20,6 +20,7 @@ EFFORT = 6
 
 _FEW_SHAPES = 64
 _MERGE_WASTE = 0.008
+_ROUND_UP_FROM = (0.3, 0.7, 1.0)
 _MOST_SHAPES = 400
 _BATCH_SHAPES = 200
 
@@ -92,19 +93,27 @@ def _search(whole: Problem, effort: int) -> Purchases:
     shapes = np.flatnonzero(merged.demand)
     problem, prices = merged.with_shapes(shapes), prices[shapes]
 
+    bound = float(prices @ problem.demand)
+    rough = (0.04 if effort else 0.01) * bound
     bought = Purchases.none(len(shapes))
     if len(problem.caps) and effort:
         # Both extremes, so that the program can keep within the caps from the start and prices them sensibly.
         for cost in (problem.cost, problem.cost_in_caps()):
-            bought += buy_greedily(problem.uncapped(), prices, cost, 0.08, chance)
+            bought += buy_greedily(problem.uncapped(), prices, cost, rough, chance)
     elif len(shapes) > _FEW_SHAPES or not effort:
         # With many shapes, the program would take many rounds just to reach this start.
-        bought = buy_greedily(problem, prices, problem.cost, 0.08, chance)
+        bought = buy_greedily(problem, prices, problem.cost, rough, chance)
     if effort:
         fractional, duals, cost = _relax(problem, prices, bought, effort, chance)
-        bought = round_off(problem, fractional)
-        bought += buy_greedily(problem.after(bought), 0.3 * prices + 0.7 * duals, cost, 0.03, chance)
-        bought = repack_tail(problem, bought, prices, chance)
+        tries = []
+        # With few machines the last ones decide, so rounding is tried in several ways until one loses little.
+        for up_from in _ROUND_UP_FROM:
+            bought = round_off(problem, fractional, up_from)
+            bought += buy_greedily(problem.after(bought), 0.3 * prices + 0.7 * duals, cost, 0.001 * bound, chance)
+            tries.append(repack_tail(problem, bought, fractional, prices, chance))
+            if problem.badness(tries[-1]) < 1.003 * problem.badness(fractional) or effort < EFFORT:
+                break
+        bought = min(tries, key=problem.badness)
     return unmerge(bought.widened(shapes, len(whole.demand)), stand_in, whole.demand)
 
 
