@@ -1,6 +1,7 @@
 """The Dask adapter against a real, unmodified scheduler and real workers."""
 
 import asyncio
+import signal
 import sys
 import time
 from dataclasses import replace
@@ -278,3 +279,18 @@ def test_keys_that_are_all_different_make_a_bounded_number_of_groups(bed):
         del numbered, named
 
     bed.run(scenario)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs SIGSTOP")
+def test_tasks_that_a_worker_gives_back_after_the_controller_has_gone_still_run(bed):
+    async def scenario(scheduler):
+        bed.start_node("a1-0", TWO_CPUS)
+        fire_and_forget(bed.gate.submit(bed.client, 6, resources={"cpu": 1}))
+        await bed.started(2)
+        bed.sandbox.children[-1].send_signal(signal.SIGSTOP)
+        await scheduler.cordon("a1-0")
+
+    bed.run(scenario)
+    bed.sandbox.children[-1].send_signal(signal.SIGCONT)
+    bed.finish_jobs()
+    wait_until(lambda: bed.starts() == 6)

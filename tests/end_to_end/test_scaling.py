@@ -4,6 +4,7 @@ import json
 import signal
 import sys
 from collections import Counter
+from pathlib import Path
 
 import pytest
 from distributed import Client, Security, wait
@@ -160,6 +161,6 @@ def test_workers_that_cannot_start_pause_their_type_and_their_output_is_kept(san
     sandbox.start_controller()
     (unavailable,) = wait_until(lambda: sandbox.status()["unavailable"])
     assert "3 nodes in a row never joined" in unavailable["reason"]
-    with open(unavailable["reason"].rpartition("its output is in ")[2].removesuffix(")")) as output:  # noqa: PTH123
-        assert "--no-such-flag" in output.read()
+    output = Path(unavailable["reason"].rpartition("its output is in ")[2].removesuffix(")"))
+    assert "--no-such-flag" in output.read_text()
     assert json.loads(sandbox.ebbtide("down", "--json").stdout)["down"]

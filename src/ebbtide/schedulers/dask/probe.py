@@ -31,6 +31,7 @@ _GIVEN_BACK = ("ready", "constrained", "waiting", "released", None)
 _LOOKAHEAD = 64
 _FORGET_ABSENT_S = 3600
 _PATIENCE_S = 0.5
+_LATE_ANSWER_S = 60.0
 _STALLED_S = 10.0
 _SLOWEST_BYTES_PER_S = 5e6
 _RETRY_COPY_S = 600.0
@@ -100,8 +101,13 @@ class Probe(SchedulerPlugin):
         self.lease.cancel()
         self.scheduler.plugins.pop(NAME, None)
         self.scheduler.handlers.pop(NAME, None)
-        # Without a handler, a late answer to `take_back` would break the worker's connection.
-        self.scheduler.stream_handlers.update({op: old or _ignore for op, old in self.hooked.items()})
+        self.scheduler.stream_handlers["worker-status-change"] = self.hooked["worker-status-change"]
+        # A task that a worker gives back a moment from now would be lost if nobody took it.
+        asyncio.get_running_loop().call_later(_LATE_ANSWER_S, self.unhook_steal_responses)
+
+    def unhook_steal_responses(self) -> None:
+        if self.scheduler.stream_handlers["steal-response"] == self.on_steal_response:
+            self.scheduler.stream_handlers["steal-response"] = self.hooked["steal-response"] or _ignore
 
     # Counting. Ready tasks are kept in groups as they change state, so a report never walks the queue.
 
