@@ -121,7 +121,7 @@ def test_an_unreachable_scheduler_is_reported_and_retried_and_ends_no_node(sandb
     sandbox.write_config(address, scaling={"initial_nodes": 1, "idle_timeout": "1h"})
     controller = sandbox.start_controller()
     problem = wait_until(lambda: sandbox.status()["problems"].get("scheduler"))
-    assert problem.startswith(f"cannot reach the Dask scheduler at {address}: ConnectionRefusedError")
+    assert problem.startswith(f"cannot reach the Dask scheduler at {address}: nothing answers there")
     assert not sandbox.machines()
 
     sandbox.start_scheduler(port=address.rpartition(":")[2])

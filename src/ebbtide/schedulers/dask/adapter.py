@@ -165,5 +165,7 @@ def _listen_beside(address: str) -> list[str]:
 
 
 def _why(error: BaseException) -> str:
-    """Dask puts the repr of its connector in front of the cause."""
-    return str(error).rpartition(">: ")[2] or type(error).__name__
+    # Dask reports only its last attempt, which is a refusal or a timeout as the clock happens to fall.
+    if isinstance(error, TimeoutError | asyncio.TimeoutError) or "ConnectionRefusedError" in str(error):
+        return "nothing answers there"
+    return str(error).rpartition(">: ")[2] or type(error).__name__  # The repr of Dask's connector comes first.
