@@ -1,0 +1,1 @@
+"""Reading the records of past work that users already have."""

@@ -1,0 +1,40 @@
+"""A record of past work, whatever file it came from."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+from ebbtide.model.demand import Layout, Shape
+
+
+@dataclass(frozen=True, slots=True)
+class TraceJob:
+    """`count` equal jobs. They join the queue at `submit_s`, or later once all jobs with the ids in `after` are done.
+
+    Jobs that name the same `gang` start together. A `divisible` job is a parallel one whose record does not say how
+    many machines it had: where no machine holds it whole, it may be split into a gang.
+    """
+
+    id: str
+    submit_s: float
+    run_s: float
+    shape: Shape
+    count: int = 1
+    after: tuple[str, ...] = ()
+    gang: str = ""
+    layout: Layout = Layout.ANY
+    divisible: bool = False
+
+
+@dataclass(frozen=True)
+class Trace:
+    """Jobs have distinct ids and are in submit order, ties in the order of the file. The first is submitted at 0.
+
+    `began_at` is that moment in seconds since 1970, if the file tells. A time with no zone is taken as UTC.
+    `skipped` counts rows by cause, in words that follow "rows that". `notes` say what had to be assumed.
+    """
+
+    format: str
+    jobs: list[TraceJob]
+    began_at: float | None = None
+    skipped: Counter[str] = field(default_factory=Counter)
+    notes: tuple[str, ...] = ()
