@@ -3,26 +3,29 @@
 import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ebbtide.config.tables import Table, open_table, plain_name
 from ebbtide.config.units import shown
 from ebbtide.model.demand import Constraint, Gang, Layout, Shape
+from ebbtide.model.errors import ConfigError
 from ebbtide.model.resources import CPU, GPU, IN_BYTES, MEMORY, Resources
 
 MAX_SHAPES = 20_000
 MAX_GANGS = 1_000
+ALIASES = {"cpus": CPU, "cores": CPU, "vcpus": CPU, "gpus": GPU, "mem_gib": "memory_gib"}
 
 _GIB = 2**30
 _MOST = 1e6  # Of any resource for one job, in CPUs, GiB or units.
 _MOST_JOBS = 1e9
 _LONGEST_S = 1e9
 _LATEST_S = 1e11
-_ALIASES = {"cpus": CPU, "cores": CPU, "vcpus": CPU, "gpus": GPU, "mem_gib": "memory_gib"}
-_KNOWN = ("id", "submit_s", "runtime_s", "kind", "count", "spot", "labels", "gang", "layout")
+_KNOWN = ("id", "submit_s", "runtime_s", "kind", "count", "spot", "labels", "gang", "layout", "after")
 _YES_NO = dict.fromkeys(("", "yes", "y", "true", "1"), True) | dict.fromkeys(("no", "n", "false", "0"), False)
+
+_Key = tuple[str, int | None]  # A shape, and a band of run times.
 
 
 @dataclass(frozen=True)
@@ -34,46 +37,77 @@ class Queue:
 
 def read_queue(path: Path, resources: Collection[str], *, with_lengths: bool) -> Queue:
     """`resources` are those that node types have, and so those that a column may ask for."""
-    columns = {name: f"{name}_gib" if name in IN_BYTES else name for name in {CPU, MEMORY, GPU, *resources}}
-    columns = {name: column for name, column in sorted(columns.items()) if column not in _KNOWN}
-    with open_table(path, [CPU], _ALIASES) as table:
-        ignored = table.others([*_KNOWN, *columns.values()])
-        for title in ignored:
+    shapes: dict[_Key, Shape] = {}
+    longest_s: dict[_Key, float] = {}
+    counts: dict[str, Counter[_Key]] = defaultdict(Counter)
+    with open_table(path, [CPU], ALIASES) as table:
+        rows = JobRows(table, resources)
+        for row in rows:
+            # Run times within 9% of each other are planned as the longest of them, so that they make few shapes.
+            band = math.ceil(8 * math.log2(row.run_s + 1)) if with_lengths and row.run_s is not None else None
+            key = (row.shape.key, band)
+            shapes[key] = row.shape
+            if len(shapes) > MAX_SHAPES:
+                raise _too_many_shapes(table)
+            if band is not None and row.run_s is not None:
+                longest_s[key] = max(row.run_s, longest_s.get(key, 0))
+            if row.gang and row.gang not in counts and len(counts.keys() - {""}) == MAX_GANGS:
+                raise table.error(f"a job file may have {MAX_GANGS:,} gangs at most")
+            counts[row.gang][key] += row.count
+    groups: dict[str, Counter[Shape]] = defaultdict(Counter)
+    for gang, of_gang in counts.items():
+        for key, count in (+of_gang).items():
+            groups[gang][replace(shapes[key], length_s=longest_s.get(key))] += count
+    jobs = groups.pop("", Counter())
+    gangs = [Gang(name, tuple(of.items()), 0, rows.layouts.get(name, Layout.ANY)) for name, of in groups.items()]
+    return Queue(jobs, gangs, rows.ignored_columns)
+
+
+def _too_many_shapes(table: Table) -> ConfigError:
+    return table.error(f"a job file may have {MAX_SHAPES:,} distinct shapes at most; round the sizes")
+
+
+@dataclass(slots=True)
+class JobRow:
+    """The shape has no kind and no length."""
+
+    shape: Shape
+    count: int
+    submit_s: float
+    run_s: float | None
+    gang: str
+
+
+class JobRows:
+    """The checked rows of a job file. Any row of a gang may give its layout, so `layouts` is complete at the end."""
+
+    def __init__(self, table: Table, resources: Collection[str]) -> None:
+        columns = {name: f"{name}_gib" if name in IN_BYTES else name for name in {CPU, MEMORY, GPU, *resources}}
+        columns = {name: column for name, column in sorted(columns.items()) if column not in _KNOWN}
+        self.ignored_columns = table.others([*_KNOWN, *columns.values()])
+        for title in self.ignored_columns:
             for start, column in (("mem", "memory_gib"), ("ram", "memory_gib"), ("gpu", GPU)):
                 if plain_name(title).startswith(start) and not table.has(column):
                     raise table.error(f"the column {shown(title)} would be ignored; name it {column!r}, in that unit")
-        reader = _Reader(table, {name: column for name, column in columns.items() if table.has(column)}, with_lengths)
-        for _ in table:
-            reader.read_row()
-    return reader.queue(ignored)
-
-
-class _Reader:
-    def __init__(self, table: Table, columns: dict[str, str], with_lengths: bool) -> None:
-        self._table, self._columns, self._with_lengths = table, columns, with_lengths
+        self.layouts: dict[str, Layout] = {}
+        self._table = table
+        self._columns = {name: column for name, column in columns.items() if table.has(column)}
         self._shapes: dict[tuple[object, ...], Shape] = {}
-        self._longest_s: dict[tuple[object, ...], float] = {}
-        self._counts: dict[str, Counter[tuple[object, ...]]] = defaultdict(Counter)
-        self._layouts: dict[str, Layout] = {}
 
-    def read_row(self) -> None:
-        table = self._table
-        amounts = tuple(table.number(column, _MOST) for column in self._columns.values())
-        count = table.number("count", _MOST_JOBS, whole=True)
-        table.number("submit_s", _LATEST_S)
-        length_s = table.number("runtime_s", _LONGEST_S)
-        # Run times within 9% of each other are planned as the longest of them, so that they make few shapes.
-        band = math.ceil(8 * math.log2(length_s + 1)) if self._with_lengths and length_s is not None else None
-        key = (amounts, table.text("spot"), table.text("labels"), band)
-        if key not in self._shapes:
-            if len(self._shapes) == MAX_SHAPES:
-                raise table.error(f"a job file may have {MAX_SHAPES:,} distinct shapes at most; round the sizes")
-            self._shapes[key] = self._shape(amounts)
-        if band is not None and length_s is not None:
-            self._longest_s[key] = max(length_s, self._longest_s.get(key, 0))
-        if gang := table.text("gang"):
-            self._note_layout(gang)
-        self._counts[gang][key] += 1 if count is None else int(count)
+    def __iter__(self) -> Iterator[JobRow]:
+        for table in self._table:
+            amounts = tuple(table.number(column, _MOST) for column in self._columns.values())
+            count = table.number("count", _MOST_JOBS, whole=True)
+            submit_s = table.number("submit_s", _LATEST_S)
+            run_s = table.number("runtime_s", _LONGEST_S)
+            key = (amounts, table.text("spot"), table.text("labels"))
+            if key not in self._shapes:
+                if len(self._shapes) == MAX_SHAPES:
+                    raise _too_many_shapes(table)
+                self._shapes[key] = self._shape(amounts)
+            if gang := table.text("gang"):
+                self._note_layout(gang)
+            yield JobRow(self._shapes[key], 1 if count is None else int(count), submit_s or 0.0, run_s, gang)
 
     def _shape(self, amounts: tuple[float | None, ...]) -> Shape:
         table = self._table
@@ -98,18 +132,7 @@ class _Reader:
 
     def _note_layout(self, gang: str) -> None:
         text, layouts = self._table.text("layout").lower(), {layout.value: layout for layout in Layout}
-        if gang not in self._counts and len(self._counts.keys() - {""}) == MAX_GANGS:
-            raise self._table.error(f"a job file may have {MAX_GANGS:,} gangs at most")
         if text and text not in layouts:
             raise self._table.error(f"layout: expected one of {', '.join(layouts)}, not {shown(text)}")
-        if text and self._layouts.setdefault(gang, layouts[text]) is not layouts[text]:
-            raise self._table.error(f"layout: gang {shown(gang)} is {self._layouts[gang].value} in an earlier row")
-
-    def queue(self, ignored: list[str]) -> Queue:
-        groups: dict[str, Counter[Shape]] = defaultdict(Counter)
-        for gang, counts in self._counts.items():
-            for key, count in (+counts).items():
-                groups[gang][replace(self._shapes[key], length_s=self._longest_s.get(key))] += count
-        jobs = groups.pop("", Counter())
-        gangs = [Gang(name, tuple(of.items()), 0, self._layouts.get(name, Layout.ANY)) for name, of in groups.items()]
-        return Queue(jobs, gangs, ignored)
+        if text and self.layouts.setdefault(gang, layouts[text]) is not layouts[text]:
+            raise self._table.error(f"layout: gang {shown(gang)} is {self.layouts[gang].value} in an earlier row")

@@ -36,13 +36,13 @@ def open_table(path: Path, needed: Collection[str], aliases: Mapping[str, str] |
             raise ConfigError(f"{path}: a table may have {words.size(MAX_BYTES)} at most")
         with path.open("rb", buffering=2**20) as raw:
             assert isinstance(raw, io.BufferedReader)
-            text = io.TextIOWrapper(raw, _encoding(path, raw.peek()), errors="replace", newline="")
+            text = io.TextIOWrapper(raw, encoding_of(path, raw.peek()), errors="replace", newline="")
             yield Table(path, text, needed, aliases or {})
     except OSError as error:
         raise ConfigError(f"{path}: cannot read it: {error.strerror}") from None
 
 
-def _encoding(path: Path, start: bytes) -> str:
+def encoding_of(path: Path, start: bytes) -> str:
     if start[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
         return "utf-16"
     if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")) or b"\0" in start[:1024]:
@@ -140,7 +140,7 @@ class Table:
             if (text, whole) not in self._numbers:
                 if len(self._numbers) > 100_000:
                     self._numbers.clear()
-                self._numbers[text, whole] = self._parse(text, whole)
+                self._numbers[text, whole] = self.parse_number(text, whole)
         except ValueError as error:
             raise self.error(f"{column}: {error}") from None
         value = self._numbers[text, whole]
@@ -148,7 +148,8 @@ class Table:
             raise self.error(f"{column}: {shown(text)} is {'negative' if value < 0 else f'above {most:,.0f}'}")
         return value
 
-    def _parse(self, cell: str, whole: bool) -> float | None:
+    def parse_number(self, cell: str, whole: bool = False) -> float | None:
+        """Reads a number as this file writes them, or raises ValueError."""
         text = unicodedata.normalize("NFKC", cell).replace("\u2212", "-").strip("$ '\u200b\u200e\ufeff").lower()
         if text in _EMPTY:
             return None

@@ -1,0 +1,64 @@
+"""A trace file, unzipped and held in memory, so that even a pipe can be looked at first and read afterwards."""
+
+import gzip
+import io
+import json
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import TextIO
+
+from ebbtide.config.tables import encoding_of
+from ebbtide.model import words
+from ebbtide.model.errors import ConfigError
+
+MAX_BYTES = 2**30
+MAX_JSON_BYTES = 256 * 2**20
+MAX_ROWS = 5_000_000
+
+_CHUNK = 2**20
+_HEAD_LINES = 200
+
+
+class Source:
+    """`head` is the first lines, without their line ends."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        try:
+            with path.open("rb") as file:
+                self._data = self._read(file.read)
+            if self._data.startswith(b"\x1f\x8b"):
+                self._data = self._read(gzip.GzipFile(fileobj=io.BytesIO(self._data)).read)
+        except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+            raise self.error(f"cannot unzip it: {error}") from None
+        except OSError as error:
+            raise self.error(f"cannot read it: {error.strerror}") from None
+        self._encoding = encoding_of(path, self._data[:_CHUNK])
+        self.head = [line.rstrip("\r\n") for line in io.StringIO(self.lines().read(_CHUNK), newline="")][:_HEAD_LINES]
+
+    def _read(self, read: Callable[[int], bytes]) -> bytes:
+        data, lines = io.BytesIO(), 0
+        while chunk := read(_CHUNK):
+            data.write(chunk)
+            lines += chunk.count(b"\n")
+            if data.tell() > MAX_BYTES or lines > MAX_ROWS + _HEAD_LINES:
+                raise self.error(f"a trace may have {MAX_ROWS:,} rows and {words.size(MAX_BYTES)} at most; split it")
+        return data.getvalue()
+
+    def lines(self) -> TextIO:
+        """From the start, each time."""
+        return io.TextIOWrapper(io.BytesIO(self._data), self._encoding, errors="replace", newline="")
+
+    def json(self) -> object:
+        if len(self._data) > MAX_JSON_BYTES:
+            raise self.error(f"a JSON file may have {words.size(MAX_JSON_BYTES)} at most")
+        try:
+            return json.load(self.lines())
+        except json.JSONDecodeError as error:
+            raise self.error(f"not valid JSON: {error.msg}", error.lineno) from None
+        except (RecursionError, ValueError):
+            raise self.error("not valid JSON: it is nested too deeply, or has an endless number") from None
+
+    def error(self, problem: str, line: int = 0) -> ConfigError:
+        return ConfigError(f"{self.path}:{line}: {problem}" if line else f"{self.path}: {problem}")
