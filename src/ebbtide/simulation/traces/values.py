@@ -6,6 +6,7 @@ from datetime import datetime, timezone
 
 from ebbtide.config.units import shown
 
+LATEST = 1e11
 LONGEST_S = 1e9
 MOST_CPUS = 1e7
 MOST_BYTES = 1e18
