@@ -25,7 +25,7 @@ _LATEST_S = 1e11
 _KNOWN = ("id", "submit_s", "runtime_s", "kind", "count", "spot", "labels", "gang", "layout", "after")
 _YES_NO = dict.fromkeys(("", "yes", "y", "true", "1"), True) | dict.fromkeys(("no", "n", "false", "0"), False)
 
-_Key = tuple[str, int | None]  # A shape, and a band of run times.
+_Key = tuple[int, int | None]  # A shape, which equal rows share, and a band of run times.
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ def read_queue(path: Path, resources: Collection[str], *, with_lengths: bool) ->
         for row in rows:
             # Run times within 9% of each other are planned as the longest of them, so that they make few shapes.
             band = math.ceil(8 * math.log2(row.run_s + 1)) if with_lengths and row.run_s is not None else None
-            key = (row.shape.key, band)
+            key = (id(row.shape), band)
             shapes[key] = row.shape
             if len(shapes) > MAX_SHAPES:
                 raise _too_many_shapes(table)

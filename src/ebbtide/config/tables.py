@@ -20,6 +20,7 @@ _HEADER_WITHIN = 50
 _SAMPLE_ROWS = 5000
 _SEPARATORS = ",;\t|"
 _EMPTY = {"", "-", "na", "n/a", "#n/a", "null", "none"}
+_PLAIN = re.compile(r"[0-9]+(\.([0-9]{1,2}|[0-9]{4,}))?|[0-9]{4,}\.[0-9]{3}")
 _COULD_BE_EITHER = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 
 
@@ -150,6 +151,8 @@ class Table:
 
     def parse_number(self, cell: str, whole: bool = False) -> float | None:
         """Reads a number as this file writes them, or raises ValueError."""
+        if _PLAIN.fullmatch(cell) and (not whole or "." not in cell):
+            return float(cell)  # Times differ in every row of a trace, and the rest of this is slow.
         text = unicodedata.normalize("NFKC", cell).replace("\u2212", "-").strip("$ '\u200b\u200e\ufeff").lower()
         if text in _EMPTY:
             return None

@@ -17,7 +17,7 @@ MAX_JOBS = 5_000_000
 NO_MEMORY = "no memory on record, taken as none"
 
 _UNREADABLE = "cannot be read"
-_TOO_MANY_SHAPES = f"a shape beyond the first {MAX_SHAPES:,}, made coarser and given no kind"
+_TOO_MANY_SHAPES = f"a shape beyond the first {MAX_SHAPES:,}, and so no kind"
 _UNIX_TIME = 3e8  # No trace lasts nine years before its first job, and none is from before 1980.
 
 
@@ -39,14 +39,14 @@ class Collector:
             kind, memory = "", coarse_memory(memory)
             key = (kind, cpu, memory, *others.items())
         if key not in self._shapes:
-            self._shapes[key] = Shape(Resources({**others, CPU: cpu, MEMORY: math.floor(memory)}), kind)
+            self._shapes[key] = Shape(Resources({**others, CPU: cpu, MEMORY: math.floor(memory)}), _printable(kind))
         return self._shapes[key]
 
     def with_kind(self, kind: str, shape: Shape) -> Shape:
         if (key := (kind, shape.key)) not in self._shapes:
             if kind and self._is_full():
                 return shape
-            self._shapes[key] = replace(shape, kind=kind)
+            self._shapes[key] = replace(shape, kind=_printable(kind))
         return self._shapes[key]
 
     def _is_full(self) -> bool:
@@ -121,6 +121,11 @@ class Collector:
         if not self._rows:
             causes = "".join(f"; rows that {cause}: {count:,}" for cause, count in self._skipped.most_common())
             raise self._source.error(f"it has no jobs to replay{causes}")
+
+
+def _printable(kind: str) -> str:
+    """Kinds appear in reports, where a terminal would act on control characters."""
+    return "".join(letter if letter.isprintable() else " " for letter in kind)
 
 
 def since(first: float, moment: float) -> float:

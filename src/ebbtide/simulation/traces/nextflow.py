@@ -59,8 +59,9 @@ class _Reader:
             return found.skip("were still running")
         if (submit_at := self._field("submit", self._time, LATEST)) is None:
             return found.skip("have no submit time")
-        cpu, percent = self._field("cpus", self._number, MOST_CPUS), self._field("%cpu", self._number, MOST_CPUS)
-        memory, peak = self._field("memory", self._size, MOST_BYTES), self._field("peak_rss", self._size, MOST_BYTES)
+        cpu, memory = self._field("cpus", self._number, MOST_CPUS), self._field("memory", self._size, MOST_BYTES)
+        percent = None if cpu else self._field("%cpu", self._number, MOST_CPUS)
+        peak = None if memory else self._field("peak_rss", self._size, MOST_BYTES)
         others = {GPU: self._field("accelerator", self._number, MOST_CPUS) or 0}
         if self._with_disk:
             others["disk"] = self._field("disk", self._size, MOST_BYTES) or 0
@@ -70,7 +71,7 @@ class _Reader:
             found.assume(f"no cpus, taken as {'1' if percent is None else '%cpu, rounded up'}")
         if not memory:
             found.assume("no memory request, taken as peak_rss, rounded up" if peak else NO_MEMORY)
-        kind = table.text("process") or table.text("name").partition(" (")[0]
+        kind = table.text("process") or table.text("name").partition("(")[0].strip()
         shape = found.shape(kind, cpu or cpus_used(percent or 0), memory or coarse_memory(peak or 0), **others)
         id = found.distinct(table.text("task_id") or f"line-{table.line}")
         return found.add(id, submit_at, run_s, shape, line=table.line)
@@ -96,8 +97,7 @@ class _Reader:
             raise ValueError(f"{name}: {error}") from None
 
     def _number(self, text: str) -> float | None:
-        # Raw values are all digits, and most are new, so the table's slower reading of them is spared.
-        return float(text) if text.isdecimal() else self._table.parse_number(text.rstrip("% "))
+        return self._table.parse_number(text.rstrip("% "))
 
     def _time(self, text: str) -> float | None:
         if re.search(r"\d[-/:]", text):

@@ -142,9 +142,9 @@ def _run_s(row: _Row) -> float | None:
 
 
 def _field(row: _Row, names: tuple[str, ...], parse: Callable[[str], float]) -> float | None:
-    """The first of these fields that is set."""
+    """The first of these fields that is set, and not cut short by a fixed width."""
     for name in names:
-        if (text := row.get(name, "")).lower() not in _UNSET:
+        if (text := row.get(name, "")).lower() not in _UNSET and text[-1] != "+":
             try:
                 return parse(text)
             except ValueError as error:
@@ -156,6 +156,7 @@ def _time(text: str) -> float:
     return float(text) if text.isdecimal() and 9 <= len(text) <= 10 else moment(text)
 
 
+@lru_cache(4096)
 def _elapsed(text: str) -> float:
     if text.isdecimal():
         return within(float(text), LONGEST_S)

@@ -45,6 +45,7 @@ _UNUSED_AT_END = "partition"
 _TITLES = _LOOKS.keys() | {"jobname", "partition", "account", "user", "nodelist", "timelimit", "maxrss"}
 _DASHES = re.compile(r"\s*-{2,}( +-+)+\s*")
 _TIME = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d")
+_STEP = re.compile(r"\d[\d_+]*\.[\w+]+")
 _SEPARATORS = "|\t;,"
 
 _Split = Callable[[str], list[str]]
@@ -66,6 +67,10 @@ def is_row(line: str) -> bool:
     return bool(_TIME.search(line) and re.search(r"\b(COMPLETED|FAILED|CANCELLED|TIMEOUT|RUNNING|PENDING)\b", line))
 
 
+def _is_filler(line: str) -> bool:
+    return not line.strip(' \t|;,"-\x1a') or line.startswith(("#", "sacct: "))
+
+
 def _starts_with_id(line: str) -> bool:
     return bool(re.match(r'[\s"]*\d[\w.+]*([|;,\t"]|  )', line))
 
@@ -81,7 +86,7 @@ class SacctRows:
         header = max(range(first), key=lambda n: _known_titles(head[n]), default=0)
         if not first or not is_header(head[header]):
             self._skip = first if first < len(head) else 0
-            self._without_header(columns, [line for line in head[self._skip :] if line.strip()])
+            self._without_header(columns, [line for line in head[self._skip :] if not _is_filler(line)])
             return
         self._skip = header + 1
         dashes = next(filter(str.strip, head[self._skip :]), "")
@@ -117,7 +122,8 @@ class SacctRows:
     def _misfit(self, sample: list[list[str]]) -> str:
         """Why the names are not those of these rows, of which a few may be damaged."""
         least, most = self._fewest_cells(), len(self.names)
-        rows = [cells for cells in sample if len(cells) >= least and not any(cells[most:])]
+        may_spill = self._split is _at_bars and self.names[-1] == "jobname"
+        rows = [cells for cells in sample if len(cells) >= least and (may_spill or not any(cells[most:]))]
         if not rows:
             return f"it names {most} fields, and the row has {len(sample[0])}"
         problems = [problem for cells in rows if (problem := self._wrong_look(cells))]
@@ -136,16 +142,17 @@ class SacctRows:
         least, most = self._fewest_cells(), len(self.names)
         for number, line in itertools.islice(enumerate(self._source.lines(), 1), self._skip, None):
             line = line.rstrip("\r\n").lstrip("\ufeff")
-            if not line.strip(' \t|;,"-\x1a') or line.startswith(("#", "sacct: ")):
+            if _is_filler(line):
                 continue
             cells = self._split(line)
             if cells[0][:1].isalpha() and [plain_name(cell) for cell in cells[:2]] == self.names[:2]:
                 continue  # The header again, where two exports were joined.
             while len(cells) > most and not cells[-1]:
                 cells.pop()
-            if len(cells) > most:
+            if len(cells) > most and self._split is _at_bars:
                 cells = self._rejoin(cells)
-            if least <= len(cells) <= most:
+            # Between spaces, the empty fields of a step leave no trace.
+            if least <= len(cells) <= most or (self.names[0] == "jobid" and _STEP.fullmatch(cells[0])):
                 yield number, dict(zip(self.names, cells, strict=False))
             else:
                 yield number, f"the row has {len(cells)} fields, not {most}"
@@ -160,6 +167,10 @@ class SacctRows:
         return cells
 
 
+def _at_bars(line: str) -> list[str]:
+    return list(map(str.strip, line.split("|")))
+
+
 def _at_dashes(dashes: str) -> _Split:
     spans = [match.span() for match in re.finditer("-+", dashes)]
     return lambda line: [line[start:end].strip() for start, end in spans]
@@ -169,9 +180,9 @@ def _splitter(line: str) -> _Split:
     # Commas are last, because they also separate the parts of a TRES.
     separator = next((mark for mark in _SEPARATORS if line.count(mark) >= 2 and (mark != "," or "  " not in line)), "")
     if not separator:
-        return lambda line: re.sub(r"(?<=CANCELLED) by \S*", "", line).split()
+        return lambda line: re.sub(r"(?<=CANCELLED) by \S*", "", line).split() or [""]
     if separator == "|" and not line.startswith('"'):
-        return lambda line: [cell.strip() for cell in line.split("|")]
+        return _at_bars
     return lambda line: _as_csv(line, separator)
 
 

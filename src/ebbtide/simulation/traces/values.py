@@ -3,6 +3,7 @@
 import math
 import re
 from datetime import datetime, timezone
+from functools import lru_cache
 
 from ebbtide.config.units import shown
 
@@ -23,6 +24,8 @@ _SMALLEST_STEP = 256 * 2**20
 def moment(text: str) -> float:
     """Seconds since 1970 from an ISO date, with or without a time. One with no zone is taken as UTC."""
     try:
+        if len(text) == 19 and text[10] == "T" and text[13] == text[16] == ":":  # Slurm's, read much faster.
+            return datetime.fromisoformat(text).replace(tzinfo=timezone.utc).timestamp()
         if match := _MOMENT.fullmatch(text):
             year, month, day, hour, minute, second, zone_hours, zone_minutes = match.groups("0")
             at = datetime(int(year), int(month), int(day), int(hour), int(minute), tzinfo=timezone.utc).timestamp()
@@ -50,6 +53,7 @@ def cpus_used(percent: float) -> int:
     return max(1, math.ceil((percent - 10) / 100))
 
 
+@lru_cache(4096)
 def without_numbers(name: str) -> str:
     """`align_17` and `align_18` are the same kind of job. So are names that differ in a hash."""
     return re.sub(r"([\W_])[\W_]+", r"\1", _NUMBERS.sub("", name[:200])).strip(" _-.:,#()[]")
