@@ -85,3 +85,8 @@ def test_further_columns_give_resources_constraints_and_gangs(tmp_path):
 def test_close_run_times_are_planned_as_the_longest_of_them(tmp_path):
     queue = read(tmp_path, "cpu,runtime_s\n1,295\n1,300\n1,900\n1,\n", with_lengths=True)
     assert {job.length_s: count for job, count in queue.jobs.items()} == {300: 2, 900: 1, None: 1}
+
+
+def test_dependencies_are_accepted_and_not_planned_for(tmp_path):
+    queue = read(tmp_path, "id,cpu,after\na,1,\nb,1,a\n")
+    assert (queue.jobs, queue.ignored_columns) == ({shape(kind=""): 2}, [])

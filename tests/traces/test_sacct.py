@@ -1,0 +1,228 @@
+from pathlib import Path
+
+import pytest
+
+from ebbtide.model.demand import Layout
+from ebbtide.simulation.traces import collecting
+from ebbtide.simulation.traces.reading import SACCT_COMMAND
+from ebbtide.simulation.traces.trace import TraceJob
+
+from support import shape
+
+FIELDS = SACCT_COMMAND.partition("--format=")[2].split(",")
+NINE = 1_709_283_600  # 2024-03-01T09:00:00
+JOB = {
+    "JobID": "11",
+    "User": "ana",
+    "Submit": "2024-03-01T09:00:00",
+    "Eligible": "2024-03-01T09:00:00",
+    "Start": "2024-03-01T09:10:00",
+    "End": "2024-03-01T09:15:00",
+    "Elapsed": "00:05:00",
+    "State": "COMPLETED",
+    "NNodes": "1",
+    "NCPUS": "4",
+    "ReqMem": "8G",
+    "AllocTRES": "billing=4,cpu=4,mem=8G,node=1",
+    "JobName": "align_17",
+}
+READ = TraceJob("11", 0, 300, shape(4, 8, "align"))
+
+
+def export(*changes, fields=FIELDS, header=True, separator="|", end=""):
+    rows = [[(JOB | change).get(name, "") for name in fields] for change in changes or [{}]]
+    return "".join(separator.join(row) + end + "\n" for row in [*([fields] if header else []), *rows])
+
+
+def fixed_width(*changes, fields=FIELDS, header=True):
+    def line(cells):
+        widths = [19 if name in ("Submit", "Eligible", "Start", "End") else 10 for name in fields]
+        fitted = [cell if len(cell) <= n else cell[: n - 1] + "+" for cell, n in zip(cells, widths, strict=True)]
+        return "".join(f"{cell:{'-' if cell == '-' else ' '}>{n}} " for cell, n in zip(fitted, widths, strict=True))
+
+    rows = [[(JOB | change).get(name, "") for name in fields] for change in changes or [{}]]
+    return "\n".join(map(line, [*([fields, ["-"] * len(fields)] if header else []), *rows])) + "\n"
+
+
+def without(*names):
+    return [name for name in FIELDS if name not in names]
+
+
+WAYS = {
+    "as documented": export(),
+    "no header": export(header=False),
+    "trailing bars": export(end="|"),
+    "trailing bars and no header": export(end="|", header=False),
+    "tabs": export(separator="\t"),
+    "from a spreadsheet": '"' + export(separator='","', end='"').replace("\n", '\n"', 1).replace("1T09", "1 9"),
+    "below its command": f"$ {SACCT_COMMAND}\n{export()}",
+    "other order": export(fields=FIELDS[::-1]),
+    "no TRES": export(fields=without("AllocTRES")),
+    "only TRES": export(fields=without("NNodes", "NCPUS", "ReqMem")),
+    "no Elapsed": export(fields=without("Elapsed")),
+    "raw": export({"Submit": str(NINE), "ElapsedRaw": "300"}, fields=[*without("Elapsed", "Eligible"), "ElapsedRaw"]),
+    "fixed widths": fixed_width(),
+}
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_every_way_to_print_a_job_gives_that_job(read, way):
+    trace = read(WAYS[way])
+    assert (trace.format, trace.jobs, trace.began_at, trace.skipped) == ("sacct", [READ], NINE, {})
+
+
+def test_a_job_is_demand_from_when_it_is_eligible(read):
+    trace = read(export({"Eligible": "2024-03-01T09:08:00"}, {"JobID": "12", "Eligible": "Unknown"}))
+    assert [(job.id, job.submit_s) for job in trace.jobs] == [("12", 0), ("11", 480)]
+
+
+def test_a_job_on_several_nodes_is_a_gang_of_their_shares(read):
+    (job,) = read(export({"AllocTRES": "cpu=31,gres/gpu=8,mem=64G,node=4", "Elapsed": "1-02:00:01"})).jobs
+    assert job == TraceJob("11", 0, 93601, shape(8, 16, "align", gpu=2), 4, gang="11", layout=Layout.SPREAD)
+
+
+def test_a_job_may_be_split_where_the_export_has_no_node_counts(read):
+    trace = read(export(fields=without("NNodes", "AllocTRES")))
+    assert trace.jobs[0].divisible
+    assert "there is no NNodes" in trace.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("asked", "gib"), [("2Gc", 4), ("2Gn", 2), ("2G", 1), ("2048", 1), ("2147484672Mn", 2), ("0n", 0), ("0?", 0)]
+)
+def test_memory_is_for_a_cpu_a_node_or_the_job(read, asked, gib):
+    (job,) = read(export({"ReqMem": asked, "NNodes": "2", "AllocTRES": ""})).jobs
+    assert job.shape == shape(2, gib, "align")
+
+
+@pytest.mark.parametrize(
+    ("field", "value", "others"),
+    [
+        ("AllocTRES", "cpu=4,gres/gpu:a100=2,gres/gpu=2,gres/gpumem=80G", {"gpu": 2}),
+        ("AllocTRES", "cpu=4,gres/gpu:a100=2,gres/gpu:t4=1", {"gpu": 3}),
+        ("AllocTRES", "cpu=4,gres/fpga=1,gres/other=1", {"fpga": 1}),
+        ("ReqTRES", "cpu=4,gres/gpu=1", {"gpu": 1}),
+        ("ReqGRES", "gpu:v100:2", {"gpu": 2}),
+    ],
+)
+def test_generic_resources_are_counted_once(read, field, value, others):
+    (job,) = read(export({field: value}, fields=[*without("AllocTRES"), field]), ["fpga"]).jobs
+    assert job.shape == shape(4, 8, "align", **others)
+
+
+def test_rows_that_are_not_finished_jobs_are_counted_by_cause(read):
+    unrun = {"Elapsed": "00:00:00", "AllocTRES": ""}
+    trace = read(
+        export(
+            {},
+            {"JobID": "11.batch"},
+            {"JobID": "11.0"},
+            {"JobID": "12_3", "State": "FAILED", "Elapsed": "00:00:00"},
+            {"JobID": "12_[4-9]", "State": "PENDING", "Start": "Unknown", **unrun},
+            {"JobID": "13", "State": "CANCELLED by 7", "Start": "None", **unrun},
+            {"JobID": "14", "State": "CANCELLED by 7", **unrun},
+            {"JobID": "15", "State": "RUNNING", "End": "Unknown"},
+            {"JobID": "16+1", "State": "TIMEOUT"},
+        )
+    )
+    assert [(job.id, job.run_s) for job in trace.jobs] == [("11", 300), ("12_3", 0), ("16+1", 300)]
+    assert trace.skipped == {"are steps of a job": 2, "never started": 3, "were still running": 1}
+
+
+def test_a_requeued_job_runs_twice_and_a_repeated_row_once(read):
+    again = {"Eligible": "2024-03-01T09:20:00", "Start": "2024-03-01T09:30:00"}
+    trace = read(export({"State": "REQUEUED"}, again) + export(again))
+    assert [(job.id, job.submit_s) for job in trace.jobs] == [("11", 0), ("11#2", 1200)]
+    assert trace.skipped == {"repeat an earlier row": 1}
+
+
+@pytest.mark.parametrize(
+    ("name", "kind"),
+    [("run_12_of_40.sh", "run_of_sh"), ("fit-9f86d081884c", "fit"), ("20240301", "ana"), ("a|b", "a|b"), ('"a', '"a')],
+)
+@pytest.mark.parametrize("way", [{}, {"header": False}, {"fields": ["JobName", *without("JobName")]}])
+def test_a_kind_is_the_name_without_its_numbers(read, name, kind, way):
+    assert read(export({"JobName": name}, **way)).jobs[0].shape.kind == kind
+
+
+def test_values_that_fixed_widths_cut_short_are_not_believed(read):
+    long = {"JobID": "1234567890_1", "Elapsed": "10-00:05:00", "End": "2024-03-11T09:15:00"}
+    trace = read(fixed_width(long, long, long | {"User": "", "JobName": "batch"}))
+    assert [job.run_s for job in trace.jobs] == [864_300, 864_300]
+    assert trace.skipped == {"are steps of a job": 1}
+    assert "may hide GPUs" in trace.notes[0]
+
+
+@pytest.mark.parametrize("write", [export, fixed_width])
+def test_an_unknown_layout_needs_only_its_columns(read, refusal, write):
+    fields = ["JobID", "JobName", "NNodes", "NCPUS", "ReqMem", "Submit", "Elapsed", "State"]
+    text = write({}, {"JobID": "11.0", "ReqMem": ""}, fields=fields, header=False)
+    assert "name its 8 fields with --columns" in refusal(text)
+    assert read(text, columns=",".join(fields).replace("JobName", "jobname%30")).jobs == [READ]
+    assert "--columns does not fit: it names 6 fields, and the row has 8" in refusal(text, columns=",".join(fields[2:]))
+    assert "--columns does not fit: '11' cannot be the field state" in refusal(text, columns=",".join(fields[::-1]))
+
+
+@pytest.mark.parametrize(
+    ("fields", "whose"),
+    [
+        (
+            "JobID JobIDRaw Cluster Partition QOS Account Group GID User UID Submit Eligible Start End Elapsed "
+            "ExitCode State NNodes NCPUS ReqCPUS ReqMem ReqTRES AllocTRES Timelimit NodeList JobName",
+            "XDMoD",
+        ),
+        (
+            "State JobID ReqCPUS ReqMem ReqNodes Constraints Submit Eligible Start Elapsed Suspended End ExitCode "
+            "DerivedExitCode AllocNodes NCPUS A B C D E CPUTime F G H",
+            "HPC Cost Simulator",
+        ),
+    ],
+)
+def test_the_exports_of_common_tools_need_no_header(read, fields, whose):
+    more = {"JobIDRaw": "11", "AllocNodes": "1", "Suspended": "00:00:00", "CPUTime": "00:20:00"}
+    trace = read(export(more, fields=fields.split(), header=False))
+    assert [(job.run_s, job.shape.resources) for job in trace.jobs] == [(300, READ.shape.resources)]
+    assert whose in trace.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("text", "lacks"),
+    [
+        (export(fields=without("Submit", "Eligible")), "Submit"),
+        (export(fields=without("Elapsed", "End")), "Elapsed"),
+        (export(fields=without("NCPUS", "AllocTRES")), "NCPUS"),
+        (fixed_width(fields=["JobID", "JobName", "Partition", "AllocCPUS", "State", "ExitCode"]), "Submit, Elapsed"),
+    ],
+)
+def test_an_export_that_lacks_a_column_is_told_the_command(refusal, text, lacks):
+    assert refusal(text).endswith(f"lacks {lacks}; export the jobs with: {SACCT_COMMAND}")
+
+
+def test_the_manual_gives_the_command():
+    assert SACCT_COMMAND in (Path(__file__).parents[2] / "docs/traces.md").read_text()
+
+
+def test_one_damaged_row_is_skipped_and_named(read):
+    trace = read(export() + "12|ana|2024-03")
+    assert trace.skipped == {"cannot be read": 1}
+    assert trace.notes == ("line 3 is the first that cannot be read: the row has 3 fields, not 13",)
+
+
+def test_many_damaged_rows_are_an_error(refusal):
+    message = refusal(export({}, {"Eligible": "03/01/24 9:00"}, {"Elapsed": "long"}))
+    assert "trace:3: eligible: expected a time such as 2024-03-01T09:30:00, not '03/01/24 9:00'" in message
+
+
+def test_commas_that_split_a_tres_are_an_error(refusal):
+    assert "trace:2: the row has 16 fields, not 13" in refusal(export(separator=","))
+
+
+def test_an_export_with_no_finished_job_says_what_it_has(refusal):
+    assert "no jobs to replay; rows that were still running: 1" in refusal(export({"State": "RUNNING"}))
+
+
+def test_endless_memory_requests_do_not_make_endless_shapes(read, monkeypatch):
+    monkeypatch.setattr(collecting, "MAX_SHAPES", 2)
+    trace = read(export(*({"JobID": str(n), "AllocTRES": f"mem={n}M"} for n in range(900, 1000))))
+    assert len({job.shape for job in trace.jobs}) == 3
+    assert trace.jobs[-1].shape == shape(4, 1, "")
