@@ -105,7 +105,7 @@ def test_run_times_come_by_task_prefix_and_held_data_is_demand_for_memory(bed):
         first = await scheduler.observe(bed.now())
         waiting = bed.client.submit(time.sleep, 1, key="nap-2", resources={"gpu": 1})
         seen = await bed.sees(scheduler, 1, {"a1-0": 0})
-        assert [(jobs.kind, jobs.count, jobs.run_s >= 0.2) for jobs in first.finished] == [("nap", 1, True)]
+        assert [(jobs.shape.kind, jobs.count, jobs.run_s >= 0.2) for jobs in first.finished] == [("nap", 1, True)]
         assert seen.finished == ()
         assert seen.memory_needed == pytest.approx(10_000_000, rel=0.001)
         assert seen.nodes["a1-0"].last_used_at is not None

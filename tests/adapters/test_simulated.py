@@ -15,7 +15,7 @@ class VirtualBed(ProviderBed, SchedulerBed):
 
     def __init__(self):
         self.time = 0.0
-        self.clouds, self.jobs = {}, []
+        self.clouds, self.jobs, self.ending = {}, [], False
         self.simulated = SimulatedScheduler(self.now)
 
     def now(self):
@@ -23,7 +23,10 @@ class VirtualBed(ProviderBed, SchedulerBed):
 
     async def pause(self):
         self.time += 1
-        self.simulated.advance()
+        self.simulated.start_jobs()
+        for job in self.jobs if self.ending else ():
+            if job.run and not job.done:
+                self.simulated.finish(job)
 
     def provider(self, cluster):
         return self.clouds.setdefault(cluster, SimulatedCloud(self.now))
@@ -36,11 +39,10 @@ class VirtualBed(ProviderBed, SchedulerBed):
 
     def submit(self, count):
         self.jobs = [Job(shape(), runtime_s=1e9) for _ in range(count)]
-        self.simulated.queue += self.jobs
+        self.simulated.submit(self.jobs)
 
     def finish_jobs(self):
-        for job in self.jobs:
-            job.runtime_s = 0
+        self.ending = True
 
     def starts(self):
         return sum(job.starts for job in self.jobs)

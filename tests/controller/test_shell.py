@@ -103,9 +103,9 @@ def test_a_launch_that_hangs_stalls_nothing_and_is_given_up(tmp_path, monkeypatc
         return await launch(*arguments)
 
     async def scenario():
-        rig.scheduler.queue.append(Job(shape(), 1))
+        rig.scheduler.submit([Job(shape(), 1)])
         await rig.until(lambda status: status["counts"]["pending"] == 1)
-        rig.scheduler.queue.append(Job(shape(), 1))
+        rig.scheduler.submit([Job(shape(), 1)])
         await rig.until(lambda status: (status["counts"]["pending"], status["counts"]["booting"]) == (1, 1))
         await rig.until(lambda status: status["counts"]["booting"] == 2)
         (failure,) = (event for event in rig.store.events(99) if event.what == "launch failed")

@@ -75,7 +75,7 @@ def test_work_that_new_nodes_just_took_is_not_bought_for_again():
 def test_a_resource_that_nobody_asks_for_does_not_change_the_choice():
     world = World({"a": node_type(2, price=0.1), "b": node_type(2, price=0.1)})
     join = world.scheduler.join
-    world.scheduler.join = lambda name, o: join(name, replace(o, resources=o.resources + Resources(fpga=1)))
+    world.scheduler.join = lambda name, o, at: join(name, replace(o, resources=o.resources + Resources(fpga=1)), at)
     for _ in range(2):
         world.submit(1)
         world.run_to_zero()

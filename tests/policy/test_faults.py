@@ -168,7 +168,7 @@ def test_a_node_that_joins_at_the_last_moment_keeps_its_job():
     def joins_first(action):
         if not isinstance(action, Launch):
             world.can_join = lambda machine: True
-            world._move_world()
+            world.settle()
         return carry_out(action)
 
     world.carry_out = joins_first
@@ -257,4 +257,4 @@ def test_a_cordon_that_the_scheduler_lost_is_set_again():
     world.scheduler.cordoned.clear()
     world.run(5)
     assert [node.phase for node in world.nodes.values()] == [Phase.CORDONED]
-    assert world.scheduler.cordoned == world.nodes.keys()
+    assert world.scheduler.cordoned.keys() == world.nodes.keys()

@@ -42,7 +42,7 @@ def test_a_gang_beyond_the_limit_launches_nothing_and_holds_up_no_other():
     world.submit_gang((8, NODE))
     (job,) = world.submit(1, runtime_s=3000)
     world.run(2000)
-    assert (world.bought(), world.scheduler.cordoned, job.starts) == ({"std": 1}, set(), 1)
+    assert (world.bought(), world.scheduler.cordoned, job.starts) == ({"std": 1}, {}, 1)
     assert world.status()["waiting"][0]["reason"] == (
         "it needs all its places at once, but no more nodes can be launched for it: limits.max_nodes is 6"
     )
@@ -73,17 +73,15 @@ def test_when_one_node_of_a_gang_dies_one_is_launched(whole_gang_requeued):
     world = World()
     jobs = world.submit_gang((3, shape()), layout=Layout.SPREAD)
     world.run(100)
-    world.cloud.end(jobs[0].node_id)
-    world.scheduler.nodes[jobs[0].node_id].jobs.clear()
     if whole_gang_requeued:
-        for job in jobs[1:]:
-            job.runtime_s = 0
-        again = world.submit_gang((3, shape()), layout=Layout.SPREAD)
+        again = jobs
     else:
+        world.scheduler.finish(jobs[0])
         again = world.submit_gang((1, shape()), layout=Layout.SPREAD, apart_from=frozenset(j.node_id for j in jobs))
+    world.cloud.end(jobs[0].node_id)
     world.run(100)
     assert [launch.count for launch in world.launches] == [3, 1]
-    assert all(job.starts for job in again)
+    assert all(job.starts == 1 + whole_gang_requeued for job in again)
 
 
 def test_a_standing_request_sizes_the_cluster_whatever_runs_on_it():
@@ -128,7 +126,7 @@ def test_a_label_constraint_counts_neither_on_free_room_nor_on_a_cheaper_type(co
 )
 def test_a_job_that_no_node_may_take_launches_nothing_and_is_told_once_of_the_nearest_type(keys, needs, reason):
     world = World({"std": node_type(4, **keys), "tiny": node_type(0.5, **keys)})
-    world.scheduler.queue.append(Job(shape(kind="odd", **needs), 1e9))
+    world.scheduler.submit([Job(shape(kind="odd", **needs), 1e9)])
     world.run(30)
     assert not world.launches
     others = world.submit(10, runtime_s=60)
@@ -141,7 +139,7 @@ def test_a_node_with_too_little_of_its_life_left_is_no_room():
     world = World({"std": node_type(4, lifetime="30m")})
     world.submit(1, runtime_s=1700)
     world.run(1500)
-    world.scheduler.advance = lambda: None
+    world.scheduler.start_jobs = lambda: None
     world.submit(1, length_s=600)
     world.tick()
     assert world.bought() == {"std": 2}

@@ -41,7 +41,7 @@ def test_a_job_that_lands_on_a_node_just_seen_empty_finishes():
     def job_comes_first(action):
         if isinstance(action, Cordon) and len(world.jobs) == 1:
             world.submit(1)
-            world.scheduler.advance()
+            world.scheduler.start_jobs()
         return carry_out(action)
 
     world.carry_out = job_comes_first
@@ -136,7 +136,7 @@ def half_empty_pair(node_types=None):
 def test_a_surplus_node_with_the_fewest_jobs_is_cordoned_and_ends_when_its_last_job_does():
     world = half_empty_pair()
     last = world.jobs[-1]
-    assert world.scheduler.cordoned == {last.node_id}
+    assert world.scheduler.cordoned.keys() == {last.node_id}
     world.run_until(lambda: last.done)
     world.run(15)
     assert last.node_id not in world.cloud.running
@@ -173,8 +173,9 @@ def test_of_two_idle_nodes_the_one_nearest_the_end_of_its_paid_hour_goes():
 
 def test_a_trickle_of_jobs_that_hop_between_nodes_keeps_only_one():
     world = idle_nodes(6)
+    places, best = world.scheduler._places, world.scheduler._places.best
+    places.best = lambda *asked: best(*asked, [job.node_id for job in world.jobs[6:][-6:]]) or best(*asked)
     for _ in range(40):
-        world.scheduler.nodes[first] = world.scheduler.nodes.pop(first := next(iter(world.scheduler.nodes)))
         world.submit(1, runtime_s=5)
         world.tick()
     assert len({job.node_id for job in world.jobs[6:12]}) == 6
@@ -196,7 +197,7 @@ def test_a_silent_node_is_not_idle_and_is_no_room():
     node.silent_since = world.now
     world.run(600)
     assert [node.phase for node in world.nodes.values()] == [Phase.READY]
-    world.scheduler.advance = lambda: None
+    world.scheduler.start_jobs = lambda: None
     world.submit(1)
     world.tick()
     assert world.fleet() == {"std": 2}

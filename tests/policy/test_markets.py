@@ -145,9 +145,9 @@ def really(world, model, **amounts):
     """Nodes of this model turn out to have these amounts."""
     join = world.scheduler.join
 
-    def join_as_it_is(name, offering):
+    def join_as_it_is(name, offering, at):
         real = Resources({**offering.resources, **amounts}) if offering.model == model else offering.resources
-        join(name, replace(offering, resources=real))
+        join(name, replace(offering, resources=real), at)
 
     world.scheduler.join = join_as_it_is
 

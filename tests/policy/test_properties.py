@@ -7,6 +7,7 @@ import pytest
 
 from ebbtide.model.errors import Failure, ProviderError, SchedulerError
 from ebbtide.policy import decide
+from ebbtide.simulation.placement import Placement
 
 from support import GIB, node_type
 from support.world import World, distort, fail
@@ -27,7 +28,7 @@ def submit_some(world, chance):
 def test_no_job_is_lost_and_no_machine_leaked_whatever_fails(seed):
     chance = random.Random(seed)
     world = World(TYPES, {"max_nodes": chance.randint(2, 9), "cost_per_hour": 3}, idle_timeout=chance.choice([0, 30]))
-    world.scheduler.spread = chance.random() < 0.5
+    world.scheduler.placement = chance.choice(list(Placement))
     world.cloud.visibility_delay_s = chance.choice([0, 20])
     rate = 0.1
 
@@ -73,7 +74,7 @@ def test_the_same_queue_is_never_bought_for_twice(seed):
 @pytest.mark.parametrize("seed", range(10))
 def test_steady_demand_reaches_a_fixed_point(seed):
     chance, world = random.Random(seed), World(TYPES)
-    world.scheduler.spread = seed % 2 == 0
+    world.scheduler.placement = list(Placement)[seed % 2]
     for _ in range(5):
         submit_some(world, chance)
     for job in world.jobs:
@@ -94,7 +95,7 @@ def test_a_decision_is_repeatable_and_nothing_happens_before_its_wake_time(seed)
             submit_some(world, chance)
         world.tick()
         spec, state, now = world.controller.spec, world.controller.state, world.now - 5
-        seen = replace(world.seen, finished=())
+        seen = replace(world.seen, arrived=(), finished=())
         quiet = decide(spec, state, seen, now)
         assert quiet == decide(spec, state, seen, now)
         if not quiet.actions and quiet.wake_at > now:

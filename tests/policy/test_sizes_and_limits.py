@@ -51,7 +51,7 @@ def test_lowering_the_maximum_drains_the_emptiest_and_demand_does_not_lift_that(
     world = World(idle_timeout="1h")
     world.submit(9)
     world.run(100)
-    jobs_on = {name: len(node.jobs) for name, node in world.scheduler.nodes.items()}
+    jobs_on = {name: len(node.runs) for name, node in world.scheduler.nodes.items()}
     world.edit(lambda config: config["limits"].update(max_nodes=2))
     world.tick()
     assert [jobs_on[name] for name in world.scheduler.cordoned] == [1]

@@ -1,7 +1,8 @@
 import json
+from dataclasses import replace
 
 from support import GIB, node_type
-from support.world import World
+from support.world import World, distort
 
 
 def test_status_shows_nodes_against_the_target_their_use_and_their_health():
@@ -13,6 +14,12 @@ def test_status_shows_nodes_against_the_target_their_use_and_their_health():
     world.run(100)
     quiet = world.jobs[1].node_id
     world.scheduler.nodes[quiet].silent_since = 100
+
+    def with_heartbeats(seen):
+        nodes = {name: replace(r, last_heard_at=r.last_heard_at or seen.begun_at) for name, r in seen.nodes.items()}
+        return replace(seen, nodes=nodes)
+
+    distort(world.scheduler, "observe", with_heartbeats)
     world.run(20)
 
     status = json.loads(json.dumps(world.status()))

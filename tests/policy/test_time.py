@@ -70,7 +70,9 @@ def test_a_declared_length_stands_in_until_a_kind_has_history():
 
 
 def test_an_estimate_comes_from_the_kind_else_all_jobs_else_a_default_and_grows_with_age():
-    known = estimates.fold({}, [Finished("a", 10, 3), Finished("a", 1000), Finished("b", 70, 4)], now=0)
+    known = estimates.fold(
+        {}, [Finished(shape(kind="a"), 10, 3), Finished(shape(kind="a"), 1000), Finished(shape(kind="b"), 70, 4)], now=0
+    )
     assert estimates.expected_run_s(known, shape(kind="a")) == pytest.approx(257.5)
     assert estimates.expected_run_s(known, shape(kind="new")) == pytest.approx(1310 / 8)
     assert estimates.expected_run_s({}, shape(kind="new")) == 3600
@@ -79,12 +81,12 @@ def test_an_estimate_comes_from_the_kind_else_all_jobs_else_a_default_and_grows_
 
 
 def test_estimates_are_bounded_and_follow_a_kind_that_changes():
-    known = estimates.fold({}, [Finished(f"k{n}", 1) for n in range(5000)], now=0)
-    known = estimates.fold(known, [Finished("a", run_s, 1000) for run_s in range(1, 5000)], now=1)
+    known = estimates.fold({}, [Finished(shape(kind=f"k{n}"), 1) for n in range(5000)], now=0)
+    known = estimates.fold(known, [Finished(shape(kind="a"), run_s, 1000) for run_s in range(1, 5000)], now=1)
     assert len(known) == estimates.KINDS_KEPT
     assert len(known["a"].samples) < 30
     for _ in range(10):
-        known = estimates.fold(known, [Finished("a", 2, 200)], now=2)
+        known = estimates.fold(known, [Finished(shape(kind="a"), 2, 200)], now=2)
     assert estimates.expected_run_s(known, shape(kind="a")) < 5
 
 
@@ -105,7 +107,7 @@ def test_200000_tasks_of_50_ms_get_a_bounded_first_wave_and_cost_at_most_three_t
             for name, report in seen.nodes.items()
         }
         waiting = (Waiting(tiny, left, since=0),) if left else ()
-        return replace(seen, waiting=waiting, nodes=nodes, finished=(Finished("tiny", 0.05, done),) if done else ())
+        return replace(seen, waiting=waiting, nodes=nodes, finished=(Finished(tiny, 0.05, done),) if done else ())
 
     world.scheduler.observe = as_a_fluid
     world.run(85)
@@ -149,7 +151,7 @@ def test_inertia_slows_the_way_down_too_and_reaches_zero():
     jobs = world.submit(8, runtime_s=9999)
     world.run(900)
     for job in jobs:
-        job.runtime_s = 0
+        world.scheduler.finish(job)
     world.run(75)
     assert len(world.nodes) == 4
     world.run_to_zero()

@@ -13,6 +13,16 @@ from ebbtide.simulation.shell import Simulation
 from support import node_type, shape
 
 
+class Tracked(Job):
+    @property
+    def node_id(self):
+        return self.run and self.run.slot.node_id
+
+    @property
+    def started_at(self):
+        return self.run and self.run.started_at
+
+
 class World(Simulation):
     def __init__(self, node_types=None, limits=None, keys=None, **scaling):
         self.config = {
@@ -24,6 +34,8 @@ class World(Simulation):
         }
         super().__init__(load_mapping(self.config).spec)
         self.jobs, self.events, self.actions = [], [], []
+        self.can_join = lambda machine: True
+        self._held_up = []
 
     def edit(self, change):
         self.config = copy.deepcopy(self.config)
@@ -31,32 +43,42 @@ class World(Simulation):
         self.controller.spec = load_mapping(self.config).spec
 
     def submit(self, count=1, runtime_s=600, **needs):
-        jobs = [Job(shape(**needs), runtime_s, self.now) for _ in range(count)]
+        jobs = [Tracked(shape(**needs), runtime_s) for _ in range(count)]
         self.jobs += jobs
-        self.scheduler.queue += jobs
+        self.scheduler.submit(jobs)
         return jobs
 
     def submit_gang(self, *members, layout=Layout.ANY, runtime_s=600, **keys):
         """Members are pairs of a count and a shape."""
-        jobs = [Job(each, runtime_s, self.now) for count, each in members for _ in range(count)]
+        jobs = [Tracked(each, runtime_s) for count, each in members for _ in range(count)]
         gang = Gang(f"g{len(self.jobs)}", tuple((each, count) for count, each in members), self.now, layout, **keys)
         self.jobs += jobs
-        self.scheduler.gangs[gang] = jobs
+        self.scheduler.submit(jobs, gang)
         return jobs
 
     def remember(self, run_s, kind="job", count=10):
-        self.scheduler.finished.append(Finished(kind, run_s, count))
+        self.scheduler.finished.append(Finished(shape(kind=kind), run_s, count))
 
     def add_static(self, name, type_name="std"):
         self.scheduler.join(name, self.controller.spec.node_types[type_name].declared[0])
 
-    def tick(self):
-        decision = super().tick()
+    def boot(self, machine):
+        if self.can_join(machine):
+            super().boot(machine)
+        else:
+            self._held_up.append(machine)
+
+    def settle(self):
+        held_up, self._held_up = self._held_up, []
+        for machine in held_up:
+            self.boot(machine)
+        super().settle()
+
+    def step(self, observed):
+        decision = super().step(observed)
         self.events += decision.events
         self.actions += decision.actions
         assert all(event.reason for event in decision.events)
-        if any(isinstance(action, Launch) for action in decision.actions):
-            self._check_limits(decision)
         return decision
 
     def carry_out(self, action):
@@ -66,15 +88,17 @@ class World(Simulation):
         if isinstance(action, Terminate) and not self.down:
             for machine_id in action.machine_ids:
                 node = self.scheduler.nodes.get(machine_id)
-                assert not (node and (node.jobs or node.data_bytes or node.holds)), f"{machine_id} had work"
-        return super().carry_out(action)
+                assert not (node and (node.runs or node.data_bytes or node.holds)), f"{machine_id} had work"
+        result = super().carry_out(action)
+        if isinstance(action, Launch):
+            self._check_limits(action.offering.node_type)
+        return result
 
-    def _check_limits(self, decision):
+    def _check_limits(self, name):
         spec, machines = self.controller.spec, self.cloud.running.values()
         assert len(machines) <= spec.limits.max_nodes
         assert sum(machine.offering.price for machine in machines) <= spec.limits.cost_per_hour + 1e-9
-        for name in {action.offering.node_type for action in decision.actions if isinstance(action, Launch)}:
-            assert self.fleet()[name] <= spec.node_types[name].max
+        assert self.fleet()[name] <= spec.node_types[name].max
 
     def run(self, seconds):
         end = self.now + seconds

@@ -18,7 +18,7 @@ from ebbtide.controller.step import Controller
 from ebbtide.model import words
 from ebbtide.model.actions import Action, Launch, Release, Result, Terminate
 from ebbtide.model.adapters import Provider, Scheduler
-from ebbtide.model.demand import Finished
+from ebbtide.model.demand import Finished, Shape
 from ebbtide.model.errors import AlreadyRunningError, EbbtideError, explain
 from ebbtide.model.node import LEAVING
 from ebbtide.model.observation import Observed
@@ -55,6 +55,7 @@ class Shell:
         self._edits = ConfigWatcher(loaded, self._health) if loaded else None
         self._seen = Observed()
         self._results: list[Result] = []
+        self._arrived: list[tuple[Shape, int]] = []
         self._finished: list[Finished] = []
         self._calls: set[asyncio.Task[None]] = set()
         self._news = asyncio.Event()
@@ -137,10 +138,15 @@ class Shell:
             if self._down_since is None and await asyncio.to_thread(self._store.down_requested):
                 self.go_down()
             observed = replace(
-                seen, down=self._down_since is not None, results=tuple(self._results), finished=tuple(self._finished)
+                seen,
+                down=self._down_since is not None,
+                results=tuple(self._results),
+                arrived=tuple(self._arrived),
+                finished=tuple(self._finished),
             )
             decision = await asyncio.to_thread(self._controller.step, observed, time.time())
             del self._results[: len(observed.results)]
+            del self._arrived[: len(observed.arrived)]
             del self._finished[: len(observed.finished)]
             for event in decision.events:
                 log(event)
@@ -199,6 +205,7 @@ class Shell:
         finally:
             self._news.set()
         self._seen = replace(self._seen, observation=observation)
+        self._arrived += observation.arrived
         self._finished += observation.finished
         self._health.worked("scheduler")
         return None

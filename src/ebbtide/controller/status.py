@@ -120,7 +120,7 @@ def _wait(wait: Wait, state: State, now: float) -> Status:
         "resources": dict(shape.resources),
         "count": wait.jobs.count,
         "waited_s": now - wait.jobs.since,
-        "run_time_s": run_s if shape.kind in state.run_times and run_s < math.inf else None,
+        "run_time_s": run_s if shape.family in state.run_times and run_s < math.inf else None,
         "reason": wait.reason,
         "stuck": wait.stuck,
     }

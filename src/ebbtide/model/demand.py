@@ -28,7 +28,7 @@ class Constraint:
 
 @dataclass(frozen=True)
 class Shape:
-    """What one job needs. `kind` is the name that its run time is learned under.
+    """What one job needs. `kind` names what it does, such as a step of a pipeline.
 
     `length_s` is the longest that the job says it runs, and infinite for a service.
     """
@@ -45,6 +45,11 @@ class Shape:
         length_s = None if self.length_s is None else float(self.length_s)
         exactly = (self.resources, self.kind, bool(self.spot_ok), self.constraints, length_s)
         return hashlib.blake2b(repr(exactly).encode(), digest_size=8).hexdigest()
+
+    @cached_property
+    def family(self) -> str:
+        """What its run time is learned under: its kind, or its size where jobs have no names."""
+        return self.kind or str(self.resources)
 
     def __hash__(self) -> int:
         return hash(self.key)
@@ -75,7 +80,7 @@ class Waiting:
 
 @dataclass(frozen=True)
 class Running:
-    """Jobs on one node. `since` is when the oldest one started."""
+    """Jobs on one node. `since` is when the oldest one started, and a shape may have a group for each start."""
 
     shape: Shape
     count: int
@@ -84,11 +89,12 @@ class Running:
 
 @dataclass(frozen=True)
 class Finished:
-    """Jobs of one kind that each ran for about this long."""
+    """Jobs that each ran for about this long, and had joined the queue at about `submitted_at`."""
 
-    kind: str
+    shape: Shape
     run_s: float
     count: int = 1
+    submitted_at: float | None = None
 
 
 class Layout(Enum):

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from ebbtide.model.actions import Result
 from ebbtide.model.demand import Finished, Gang, Running, Shape, Waiting
@@ -39,22 +40,22 @@ class NodeReport:
     last_heard_at: float | None = None
     labels: Mapping[str, str] = field(default_factory=dict)
 
-    @property
+    @cached_property
     def jobs(self) -> int:
         return sum(group.count for group in self.running)
 
-    @property
+    @cached_property
     def load(self) -> Counter[Shape]:
         load: Counter[Shape] = Counter()
         for group in self.running:
             load[group.shape] += group.count
         return load
 
-    @property
+    @cached_property
     def total(self) -> Resources:
         return sum((worker.total for worker in self.workers), NOTHING)
 
-    @property
+    @cached_property
     def free(self) -> Resources:
         return sum((worker.free for worker in self.workers), NOTHING)
 
@@ -68,7 +69,7 @@ class Observation:
     """The scheduler's view. Nodes are keyed by our node ids, and static ones by any other name.
 
     `requests` are standing: the cluster must be large enough for them, whatever else it runs.
-    `finished` are the jobs that ended since the last observation.
+    `arrived` and `finished` are the jobs that joined the queue, and that ended, since the last observation.
     `memory_needed` is how many bytes of memory the cluster needs for the data it holds.
     `queue_lag_s` is how long a job that has started may still show as waiting.
     """
@@ -78,9 +79,11 @@ class Observation:
     nodes: Mapping[str, NodeReport] = field(default_factory=dict)
     gangs: tuple[Gang, ...] = ()
     requests: tuple[tuple[Shape, int], ...] = ()
+    arrived: tuple[tuple[Shape, int], ...] = ()
     finished: tuple[Finished, ...] = ()
     memory_needed: int = 0
     queue_lag_s: float = 0.0
+    can_uncordon: bool = True
     complete: bool = True
 
 
@@ -99,12 +102,13 @@ class Observed:
     """All that one pass knows of the world.
 
     The observation is None while the scheduler cannot be read. The listing is the last one that worked.
-    Each result and each finished job is handed over once, however many observations there were between passes.
+    Each result, arrival and finish is handed over once, however many observations there were between passes.
     """
 
     observation: Observation | None = None
     listing: Listing | None = None
     offerings: tuple[Offering, ...] | None = None
     results: tuple[Result, ...] = ()
+    arrived: tuple[tuple[Shape, int], ...] = ()
     finished: tuple[Finished, ...] = ()
     down: bool = False

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 from ebbtide.model.offering import Offering
 
@@ -52,6 +53,6 @@ class ClusterSpec:
     scaling: Scaling
     digest: str
 
-    @property
+    @cached_property
     def declared(self) -> tuple[Offering, ...]:
         return tuple(offering for node_type in self.node_types.values() for offering in node_type.declared)

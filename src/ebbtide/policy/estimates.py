@@ -19,7 +19,7 @@ _SHORTEST_S = 1e-4
 def fold(known: Mapping[str, RunTimes], finished: Iterable[Finished], now: float) -> dict[str, RunTimes]:
     new = defaultdict(list)
     for jobs in finished:
-        for kind in (jobs.kind, ALL_JOBS):
+        for kind in (jobs.shape.family, ALL_JOBS):
             new[kind].append((max(jobs.run_s, _SHORTEST_S), float(jobs.count)))
     folded = dict(known)
     for kind, samples in new.items():
@@ -47,8 +47,8 @@ def expected_run_s(known: Mapping[str, RunTimes], shape: Shape, age_s: float = 0
     length_s = math.inf if shape.length_s is None else shape.length_s
     if shape.length_s == math.inf:
         return math.inf
-    if shape.kind in known:
-        samples = known[shape.kind].samples
+    if shape.family in known:
+        samples = known[shape.family].samples
     elif shape.length_s is not None:
         samples = ((shape.length_s, 1.0),)
     else:

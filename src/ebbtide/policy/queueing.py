@@ -89,8 +89,8 @@ def forecast(draft: Draft, observation: Observation, offerings: Sequence[Offerin
         start_within_s = group.since + draft.spec.scaling.target_wait_s - now
         if start_within_s > 0:
             draft.wake(draft.now + draft.spec.scaling.interval_s)
-        unknown = shape.kind not in known and shape.length_s is None
-        if shape.kind in known and run_s < _FAR_SHORTER * boot_s:
+        unknown = shape.family not in known and shape.length_s is None
+        if shape.family in known and run_s < _FAR_SHORTER * boot_s:
             start_within_s = max(start_within_s, 2 * boot_s)
         elif unknown and group.count > HUGE_QUEUE and age_s < _FAR_SHORTER * boot_s:
             unmeasured[shape] += group.count - max(0, FIRST_WAVE - sum(jobs.count for jobs in others))
@@ -218,7 +218,7 @@ def _cost_until_done(draft: Draft, lines: Sequence[Line], can_queue: Jobs) -> Co
     """A machine is paid for from its launch, in whole billing periods, until its lanes have run dry."""
     known = draft.state.run_times
     lanes = sum(line.jobs.count - can_queue[line.jobs.shape] for line in lines)
-    if lanes <= 0 or not all(line.jobs.shape.kind in known or line.jobs.shape.length_s for line in lines):
+    if lanes <= 0 or not all(line.jobs.shape.family in known or line.jobs.shape.length_s for line in lines):
         return hourly
     busy_s = sum(line.jobs.count * min(line.run_s, _LONGEST_FORESEEN_S) for line in lines) / lanes
     return lambda offering: offering.price * offering.billing.billed_s(offering.boot_s + busy_s)

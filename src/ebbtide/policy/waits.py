@@ -28,7 +28,7 @@ def why_none_bought(groups: Sequence[Waiting], basket: Basket, now: float) -> li
     waits = []
     for group, fit in zip(groups, fits.T, strict=True):
         if not fit.any():
-            waits.append(Wait(group, f"it fits no node type: {_misfit(group.shape, offerings)}", stuck=True))
+            waits.append(Wait(group, fits_nothing(group.shape, offerings), stuck=True))
             continue
         if fit.tobytes() not in reasons:
             reasons[fit.tobytes()] = _obstacles([offerings[index] for index in fit.nonzero()[0]], basket)
@@ -42,6 +42,10 @@ def _obstacles(fitting: Sequence[Offering], basket: Basket) -> tuple[str, bool]:
     obstacles = list(dict.fromkeys(basket.obstacle(offering) for offering in fitting))
     by_limits = any(basket.in_stock(offering) for offering in fitting)
     return f"no more nodes can be launched for it: {'; '.join(obstacles[:_MOST_OBSTACLES])}", by_limits
+
+
+def fits_nothing(shape: Shape, offerings: Sequence[Offering]) -> str:
+    return f"it fits no node type: {_misfit(shape, offerings)}"
 
 
 def _misfit(shape: Shape, offerings: Sequence[Offering]) -> str:

@@ -1,13 +1,18 @@
 """A provider on virtual time."""
 
+import bisect
+import itertools
 import math
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from ebbtide.model.actions import Launch
 from ebbtide.model.machine import Machine
 from ebbtide.model.observation import Listing
 from ebbtide.model.offering import Offering
+from ebbtide.simulation.traces.spot import Availability
 
 
 @dataclass
@@ -15,15 +20,51 @@ class SimulatedMachine:
     node_id: str
     offering: Offering
     launched_at: float
+    ready_at: float | None = None
     ended_at: float | None = None
+    reclaimed: bool = False
 
-    @property
+    @cached_property
     def booted_at(self) -> float:
-        return self.launched_at + self.offering.boot_s
+        return round(self.launched_at + self.offering.boot_s, 6)
+
+    @cached_property
+    def as_listed(self) -> tuple[Machine, Machine]:
+        """Before its boot has ended, and after."""
+        facts = self.node_id, self.node_id, self.offering.name, self.launched_at
+        return Machine(*facts, booted=False), Machine(*facts, booted=True)
+
+
+class Supply:
+    """A record of availability, repeated for ever. It asked for no more than its highest count, so that is no limit."""
+
+    def __init__(self, record: Availability) -> None:
+        self.period_s = record.gap_s * len(record.counts)
+        most, self._starts, self._counts, at = max(record.counts), [], [], 0
+        for count, same in itertools.groupby(record.counts):
+            self._starts.append(at * record.gap_s)
+            self._counts.append(math.inf if count == most and most else count)
+            at += len(list(same))
+
+    def at(self, now: float) -> float:
+        return self._counts[self._index(now)]
+
+    def next_change_at(self, now: float) -> float:
+        if len(self._starts) == 1:
+            return math.inf
+        index = self._index(now) + 1
+        begun_at = (now + 1e-6) // self.period_s * self.period_s
+        return round(begun_at + (self._starts[index] if index < len(self._starts) else self.period_s), 6)
+
+    def _index(self, now: float) -> int:
+        return bisect.bisect_right(self._starts, (now + 1e-6) % self.period_s) - 1
 
 
 class SimulatedCloud:
-    """`stock` is how many machines of an offering can run at once; one that is not named never runs out."""
+    """By offering name, `stock` is how many machines can run at once, and `supplies` how that changes over time.
+
+    Machines beyond a supply are reclaimed, the newest first, and so are those that reach their lifetime.
+    """
 
     poll_interval_s = 0.0
 
@@ -31,25 +72,29 @@ class SimulatedCloud:
         self._clock = clock
         self.visibility_delay_s = 0.0
         self.stock: dict[str, int] = {}
+        self.supplies: dict[str, Supply] = {}
         self.machines: dict[str, SimulatedMachine] = {}
         self.running: dict[str, SimulatedMachine] = {}
+        self.on_launch: Callable[[SimulatedMachine], None] = lambda machine: None
+        self.on_end: Callable[[str], None] = lambda node_id: None
+        self._by_offering: dict[str, dict[str, SimulatedMachine]] = defaultdict(dict)
 
     async def offerings(self, declared: Sequence[Offering]) -> Sequence[Offering]:
         return declared
 
     async def launch(self, launch: Launch, command: Sequence[str]) -> Sequence[Machine]:
-        name = launch.offering.name
-        left = self.stock.get(name, math.inf) - sum(m.offering.name == name for m in self.running.values())
+        name, now = launch.offering.name, self._clock()
+        most = min(self.stock.get(name, math.inf), self._supply(name))
         for node_id in launch.node_ids:
-            if node_id not in self.machines and left > 0:
-                left -= 1
-                machine = SimulatedMachine(node_id, launch.offering, self._clock())
-                self.machines[node_id] = self.running[node_id] = machine
-        return [self._listed(self.machines[node_id]) for node_id in launch.node_ids if node_id in self.machines]
+            if node_id not in self.machines and len(self._by_offering[name]) < most:
+                machine = SimulatedMachine(node_id, launch.offering, now)
+                self.machines[node_id] = self.running[node_id] = self._by_offering[name][node_id] = machine
+                self.on_launch(machine)
+        return [_listed(self.machines[node_id], now) for node_id in launch.node_ids if node_id in self.machines]
 
     async def list(self, now: float) -> Listing:
         visible = (m for m in self.running.values() if now >= m.launched_at + self.visibility_delay_s)
-        return Listing(now, tuple(map(self._listed, visible)), self.visibility_delay_s)
+        return Listing(now, tuple(_listed(machine, now) for machine in visible), self.visibility_delay_s)
 
     async def terminate(self, machine_ids: Sequence[str]) -> None:
         for machine_id in machine_ids:
@@ -58,7 +103,38 @@ class SimulatedCloud:
     def end(self, machine_id: str) -> None:
         if machine := self.running.pop(machine_id, None):
             machine.ended_at = self._clock()
+            del self._by_offering[machine.offering.name][machine_id]
+            self.on_end(machine_id)
 
-    def _listed(self, machine: SimulatedMachine) -> Machine:
-        booted = self._clock() >= machine.booted_at
-        return Machine(machine.node_id, machine.node_id, machine.offering.name, machine.launched_at, booted)
+    @property
+    def next_reclaim_at(self) -> float:
+        """No machine is taken away before this."""
+        at = math.inf
+        for name, machines in self._by_offering.items():
+            if machines:
+                at = min(at, _end_of_life(next(iter(machines.values()))))
+                if name in self.supplies:
+                    at = min(at, self.supplies[name].next_change_at(self._clock()))
+        return at
+
+    def reclaim(self) -> None:
+        for name, machines in self._by_offering.items():
+            while machines and _end_of_life(oldest := next(iter(machines.values()))) <= self._clock():
+                self._take_back(oldest)
+            while machines and len(machines) > self._supply(name):
+                self._take_back(next(reversed(machines.values())))
+
+    def _take_back(self, machine: SimulatedMachine) -> None:
+        machine.reclaimed = True
+        self.end(machine.node_id)
+
+    def _supply(self, name: str) -> float:
+        return self.supplies[name].at(self._clock()) if name in self.supplies else math.inf
+
+
+def _listed(machine: SimulatedMachine, now: float) -> Machine:
+    return machine.as_listed[now >= machine.booted_at]
+
+
+def _end_of_life(machine: SimulatedMachine) -> float:
+    return machine.launched_at + machine.offering.lifetime_s

@@ -1,115 +1,185 @@
 """A scheduler on virtual time. It places jobs by its own rule, and knows nothing of the policy."""
 
-from collections import Counter
-from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+import heapq
+import itertools
+import math
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 from ebbtide.model.demand import Finished, Gang, Layout, Running, Shape, Waiting
+from ebbtide.model.errors import SchedulerError
 from ebbtide.model.machine import NODE_ID
 from ebbtide.model.observation import NodeReport, Observation, Worker
-from ebbtide.model.offering import Market, Offering
-from ebbtide.model.resources import CPU, Resources
+from ebbtide.model.offering import Offering
+from ebbtide.simulation.placement import Placement, Places, Slot
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Job:
     shape: Shape
     runtime_s: float
+    id: str = ""
     submitted_at: float = 0.0
-    started_at: float | None = None
-    node_id: str | None = None
-    worker: int = 0
+    serial: int = 0
+    gang: tuple[Gang, list["Job"]] | None = None
+    run: "Run | None" = None
     starts: int = 0
     done: bool = False
+
+
+@dataclass(eq=False, slots=True)
+class Run:
+    """One start of a job. It is `lost` if its node, or that of another member of its gang, went first."""
+
+    job: Job
+    slot: Slot
+    started_at: float
+    ended_at: float | None = None
+    lost: bool = False
 
 
 @dataclass
 class SimulatedNode:
     offering: Offering
-    free: list[Resources]
-    jobs: list[Job] = field(default_factory=list)
+    slots: list[Slot]
+    runs: dict[Run, None] = field(default_factory=dict)
     holds: tuple[str, ...] = ()
     data_bytes: int = 0
     last_used_at: float | None = None
     silent_since: float | None = None
-
-    def admits(self, shape: Shape) -> bool:
-        labelled = all(constraint.allows(self.offering.all_labels) for constraint in shape.constraints)
-        return labelled and (shape.spot_ok or self.offering.market is not Market.SPOT)
+    report: NodeReport | None = None
 
 
 class SimulatedScheduler:
-    """Each queued job goes to the fullest node that it fits, or to the emptiest if `spread` is set."""
+    """It goes through the queue in submit order and starts each job that fits. Jobs are never moved."""
 
     address = "simulated"
 
     def __init__(self, clock: Callable[[], float]) -> None:
         self._clock = clock
-        self.spread = False
-        self.queue: list[Job] = []
-        self.nodes: dict[str, SimulatedNode] = {}
-        self.cordoned: set[str] = set()
+        self.placement = Placement.PACK
+        self.can_uncordon = True
+        self.on_finish: Callable[[Job], None] = lambda job: None
+        self.queue: dict[Shape, deque[Job]] = defaultdict(deque)
         self.gangs: dict[Gang, list[Job]] = {}
+        self.nodes: dict[str, SimulatedNode] = {}
+        self.cordoned: dict[str, float] = {}
         self.requests: tuple[tuple[Shape, int], ...] = ()
         self.finished: list[Finished] = []
+        self.runs: list[Run] = []
+        self.lifted: list[tuple[str, float, float]] = []
+        self._arrived: Counter[Shape] = Counter()
+        self._places = Places()
+        self._ends: list[tuple[float, int, Run]] = []
+        self._serials = itertools.count()
 
-    def join(self, node_id: str, offering: Offering) -> None:
-        self.nodes[node_id] = SimulatedNode(offering, [offering.per_worker] * offering.workers)
+    def submit(self, jobs: Sequence[Job], gang: Gang | None = None) -> None:
+        together = (gang, list(jobs)) if gang else None
+        for job in jobs:
+            job.submitted_at, job.serial, job.gang = self._clock(), next(self._serials), together
+            self._arrived[job.shape] += 1
+            if not gang:
+                self.queue[job.shape].append(job)
+        self.gangs.update([together] if together else [])
+
+    def join(self, node_id: str, offering: Offering, launched_at: float = 0.0) -> None:
+        rank = launched_at, next(self._serials)
+        slots = [Slot((*rank, index), node_id, offering, offering.per_worker) for index in range(offering.workers)]
+        self.nodes[node_id] = SimulatedNode(offering, slots)
+        if node_id not in self.cordoned:
+            self._places.open(slots)
 
     def drop(self, node_id: str) -> None:
-        """Forget a node. What it was running starts again elsewhere."""
-        if node := self.nodes.pop(node_id, None):
-            self.queue[:0] = node.jobs
+        """Forget a node. What it was running starts again elsewhere, in its old place in the queue."""
+        if not (node := self.nodes.get(node_id)):
+            return
+        while node.runs:
+            job = next(reversed(node.runs)).job
+            if job.gang:
+                self._requeue_gang(*job.gang)
+            else:
+                self._stop(job, lost=True)
+                self.queue[job.shape] = deque(heapq.merge([job], self.queue[job.shape], key=lambda job: job.serial))
+        self._places.close(self.nodes.pop(node_id).slots)
 
-    def advance(self) -> None:
-        now = self._clock()
-        for node in self.nodes.values():
-            for job in [job for job in node.jobs if (job.started_at or 0) + job.runtime_s <= now]:
-                node.jobs.remove(job)
-                node.free[job.worker] += job.shape.resources
-                node.last_used_at, job.done = now, True
-                self.finished.append(Finished(job.shape.kind, job.runtime_s))
-        self.gangs = {gang: jobs for gang, jobs in self.gangs.items() if not self._start_gang(gang, jobs)}
-        no_room: set[Shape] = set()
-        waiting = []
-        for job in self.queue:
-            if job.shape in no_room or not self._start(job):
-                no_room.add(job.shape)
-                waiting.append(job)
-        self.queue = waiting
+    def _requeue_gang(self, gang: Gang, jobs: list[Job]) -> None:
+        jobs = [job for job in jobs if not job.done]
+        for job in jobs:
+            self._stop(job, lost=True)
+        self.gangs[replace(gang, members=tuple(Counter(job.shape for job in jobs).items()))] = jobs
 
-    def _start_gang(self, gang: Gang, jobs: list[Job]) -> bool:
-        for names in [{name} for name in self.nodes] if gang.layout is Layout.PACKED else [set(self.nodes)]:
-            started: list[Job] = []
-            for job in jobs:
-                apart = gang.apart_from | {other.node_id for other in started if gang.layout is Layout.SPREAD}
-                if self._start(job, names - apart):
-                    started.append(job)
-            if len(started) == len(jobs):
-                return True
-            for job in started:
-                node = self.nodes[str(job.node_id)]
-                node.jobs.remove(job)
-                node.free[job.worker] += job.shape.resources
-                job.node_id, job.started_at, job.starts = None, None, job.starts - 1
-        return False
+    @property
+    def next_end_at(self) -> float:
+        while self._ends and self._ends[0][2].ended_at is not None:
+            heapq.heappop(self._ends)
+        return self._ends[0][0] if self._ends else math.inf
 
-    def _start(self, job: Job, among: Collection[str] | None = None) -> bool:
-        places = [
-            (node_id, node, worker)
-            for node_id, node in self.nodes.items()
-            if node_id not in self.cordoned and (among is None or node_id in among) and node.admits(job.shape)
-            for worker, free in enumerate(node.free)
-            if free.holds(job.shape.resources)
-        ]
-        if not places:
-            return False
-        choose = max if self.spread else min
-        job.node_id, node, job.worker = choose(places, key=lambda place: place[1].free[place[2]].get(CPU, 0))
-        job.started_at, job.starts = self._clock(), job.starts + 1
-        node.jobs.append(job)
-        node.free[job.worker] -= job.shape.resources
-        return True
+    def finish_jobs(self) -> None:
+        while self.next_end_at <= self._clock():
+            self.finish(self._ends[0][2].job)
+
+    def finish(self, job: Job) -> None:
+        run = self._stop(job, lost=False)
+        job.done = True
+        self.finished.append(Finished(job.shape, round(self._clock() - run.started_at, 6), 1, job.submitted_at))
+        self.on_finish(job)
+
+    def _stop(self, job: Job, *, lost: bool) -> Run:
+        run = job.run
+        assert run is not None
+        run.ended_at, run.lost = self._clock(), lost
+        node = self.nodes[run.slot.node_id]
+        del node.runs[run]
+        node.last_used_at, node.report = self._clock(), None
+        self._places.resize(run.slot, run.slot.free + job.shape.resources)
+        return run
+
+    def start_jobs(self) -> None:
+        """Once one job of a shape fits nowhere, no later one does, so a long queue costs no more than a short one."""
+        heads: list[tuple[int, Shape | Gang]] = [(jobs[0].serial, shape) for shape, jobs in self.queue.items()]
+        heads += [(jobs[0].serial, gang) for gang, jobs in self.gangs.items()]
+        heapq.heapify(heads)
+        while heads:
+            _, head = heapq.heappop(heads)
+            if isinstance(head, Gang):
+                self._start_gang(head)
+            elif slot := self._places.best(head, self.placement):
+                self._places.resize(slot, slot.free - head.resources)
+                self._start(self.queue[head].popleft(), slot)
+                if self.queue[head]:
+                    heapq.heappush(heads, (self.queue[head][0].serial, head))
+                else:
+                    del self.queue[head]
+
+    def _start_gang(self, gang: Gang) -> None:
+        jobs, avoided = self.gangs[gang], set(gang.apart_from)
+        home = self._places.best(gang.whole, self.placement, avoided) if gang.layout is Layout.PACKED else None
+        if gang.layout is Layout.PACKED and not home:
+            return
+        slots = []
+        for job in jobs:
+            if not (slot := home or self._places.best(job.shape, self.placement, avoided)):
+                break
+            self._places.resize(slot, slot.free - job.shape.resources)
+            slots.append(slot)
+            if gang.layout is Layout.SPREAD:
+                avoided.add(slot.node_id)
+        for job, slot in zip(jobs, slots, strict=False):
+            if len(slots) == len(jobs):
+                self._start(job, slot)
+            else:
+                self._places.resize(slot, slot.free + job.shape.resources)
+        if len(slots) == len(jobs):
+            del self.gangs[gang]
+
+    def _start(self, job: Job, slot: Slot) -> None:
+        job.run, job.starts = Run(job, slot, self._clock()), job.starts + 1
+        node = self.nodes[slot.node_id]
+        node.runs[job.run], node.report = None, None
+        self.runs.append(job.run)
+        # Rounded, so that times that are equal on paper are one instant.
+        heapq.heappush(self._ends, (round(self._clock() + job.runtime_s, 6), len(self.runs), job.run))
 
     def worker_command(self, offering: Offering) -> Sequence[str]:
         return ["simulated-worker", NODE_ID]
@@ -119,48 +189,55 @@ class SimulatedScheduler:
 
     async def observe(self, now: float) -> Observation:
         finished, self.finished = tuple(self.finished), []
-        counts = Counter(job.shape for job in self.queue)
-        since = {job.shape: job.submitted_at for job in reversed(self.queue)}
+        arrived, self._arrived = tuple(self._arrived.items()), Counter()
         return Observation(
             begun_at=now,
-            waiting=tuple(Waiting(shape, count, since[shape]) for shape, count in counts.items()),
-            nodes={node_id: self._report(node_id, node, now) for node_id, node in self.nodes.items()},
+            waiting=tuple(Waiting(shape, len(jobs), jobs[0].submitted_at) for shape, jobs in self.queue.items()),
+            nodes={node_id: self._report(node_id, node) for node_id, node in self.nodes.items()},
             gangs=tuple(self.gangs),
             requests=self.requests,
+            arrived=arrived,
             finished=finished,
             memory_needed=sum(node.data_bytes for node in self.nodes.values()),
+            can_uncordon=self.can_uncordon,
         )
 
-    def _report(self, node_id: str, node: SimulatedNode, now: float) -> NodeReport:
-        counts = Counter(job.shape for job in node.jobs)
-        since = {job.shape: job.started_at or 0.0 for job in reversed(node.jobs)}
-        return NodeReport(
-            workers=tuple(Worker(node.offering.per_worker, free) for free in node.free),
-            running=tuple(Running(shape, count, since[shape]) for shape, count in counts.items()),
-            cordoned=node_id in self.cordoned,
-            holds=node.holds,
-            labels=node.offering.all_labels,
-            data_bytes=node.data_bytes,
-            last_used_at=now if node.jobs else node.last_used_at,
-            last_heard_at=now if node.silent_since is None else node.silent_since,
-        )
+    def _report(self, node_id: str, node: SimulatedNode) -> NodeReport:
+        """Most nodes are as they were, and keep their report."""
+        facts = node_id in self.cordoned, node.holds, node.data_bytes, node.last_used_at, node.silent_since
+        old = node.report
+        if old and facts == (old.cordoned, old.holds, old.data_bytes, old.last_used_at, old.last_heard_at):
+            return old
+        counts = Counter((run.job.shape, run.started_at) for run in node.runs)
+        workers = tuple(Worker(node.offering.per_worker, slot.free) for slot in node.slots)
+        running = tuple(Running(shape, count, since) for (shape, since), count in counts.items())
+        node.report = NodeReport(workers, running, *facts, labels=node.offering.all_labels)
+        return node.report
 
     async def wait_for_demand(self, timeout_s: float) -> None:
         """The shell moves the clock, so there is nothing to wait for."""
 
     async def cordon(self, node_id: str) -> None:
-        self.cordoned.add(node_id)
+        self.cordoned.setdefault(node_id, self._clock())
+        if node := self.nodes.get(node_id):
+            self._places.close(node.slots)
 
     async def uncordon(self, node_id: str) -> None:
-        self.cordoned.discard(node_id)
-        self.advance()
+        if node_id not in self.cordoned:
+            return
+        if not self.can_uncordon:
+            raise SchedulerError("this scheduler cannot undo a cordon")
+        self.lifted.append((node_id, self.cordoned.pop(node_id), self._clock()))
+        if node := self.nodes.get(node_id):
+            self._places.open(node.slots)
+        self.start_jobs()
 
     async def release(self, node_id: str) -> str | None:
-        self.cordoned.add(node_id)
+        await self.cordon(node_id)
         node = self.nodes.get(node_id)
         if node is None:
             return None
-        if node.holds or node.jobs:
+        if node.holds or node.runs:
             return node.holds[0] if node.holds else "still has a job"
         if node.data_bytes:
             heir = next((other for name, other in self.nodes.items() if name not in self.cordoned), None)
@@ -171,4 +248,5 @@ class SimulatedScheduler:
         return None
 
     async def close(self) -> None:
-        self.cordoned.clear()
+        for node_id in list(self.cordoned) if self.can_uncordon else ():
+            await self.uncordon(node_id)

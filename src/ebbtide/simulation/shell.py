@@ -1,8 +1,10 @@
 """The second shell around the controller's step: the same policy and store, on virtual time."""
 
-from collections.abc import Callable, Coroutine
+import heapq
+import math
+from collections.abc import Coroutine, Sequence
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from ebbtide.controller.calls import perform
 from ebbtide.controller.step import Controller
@@ -10,39 +12,113 @@ from ebbtide.model.actions import Action, Result
 from ebbtide.model.errors import EbbtideError
 from ebbtide.model.observation import Observed
 from ebbtide.model.spec import ClusterSpec
-from ebbtide.model.state import Decision
 from ebbtide.simulation.cloud import SimulatedCloud, SimulatedMachine
 from ebbtide.simulation.scheduler import SimulatedScheduler
 from ebbtide.store.database import Store
 
 T = TypeVar("T")
 
+_MOST_PASSES_A_TICK = 8
+
+
+class Orders(Protocol):
+    @property
+    def actions(self) -> Sequence[Action]: ...
+
+    @property
+    def wake_at(self) -> float: ...
+
+
+class Scaler(Protocol):
+    """The controller, or something to compare it with."""
+
+    def step(self, observed: Observed, now: float) -> Orders: ...
+
 
 class Simulation:
-    """In each tick jobs end and nodes join, then the scheduler places jobs, then the controller steps."""
+    """Within an instant jobs end, nodes come and go and jobs arrive. Then the scheduler runs, and then the scaler.
 
-    def __init__(self, spec: ClusterSpec) -> None:
+    The scaler runs once in each interval. Calls take no time, and as in the real shell their answers start a pass.
+    """
+
+    def __init__(self, spec: ClusterSpec, rival: Scaler | None = None) -> None:
         self.now = 0.0
+        self.ticks = 0
+        self.passes = 0
         self.cloud = SimulatedCloud(self._clock)
         self.scheduler = SimulatedScheduler(self._clock)
         self.store = Store()
         self.controller = Controller(spec, self.store, self.now)
-        self.can_join: Callable[[SimulatedMachine], bool] = lambda machine: True
+        self.rival = rival
         self.down = False
         self.seen = Observed()
+        self.wake_at = 0.0
         self._results: list[Result] = []
-        self._joined: set[str] = set()
+        self._booting: list[tuple[float, int, SimulatedMachine]] = []
+        self.cloud.on_launch = self._launched
+        self.cloud.on_end = self.scheduler.drop
 
     def _clock(self) -> float:
         return self.now
 
-    def tick(self) -> Decision:
-        self._move_world()
-        self.seen = self.look()
-        decision = self.controller.step(replace(self.seen, results=tuple(self._results), down=self.down), self.now)
-        self._results = [result for action in decision.actions if (result := self.carry_out(action))]
-        self.now += self.controller.spec.scaling.interval_s
-        return decision
+    def _launched(self, machine: SimulatedMachine) -> None:
+        heapq.heappush(self._booting, (machine.booted_at, len(self.cloud.machines), machine))
+
+    @property
+    def next_event_at(self) -> float:
+        booted_at = self._booting[0][0] if self._booting else math.inf
+        return min(self.scheduler.next_end_at, booted_at, self.cloud.next_reclaim_at)
+
+    def tick(self) -> None:
+        """Let the scaler act now, and move on to the next tick."""
+        self.act()
+        self.go_to_tick(self.ticks + 1)
+
+    def act(self) -> None:
+        self.settle()
+        for _ in range(_MOST_PASSES_A_TICK):
+            self.seen = self.look()
+            orders = self.step(replace(self.seen, results=tuple(self._results), down=self.down))
+            self._results = [result for action in orders.actions if (result := self.carry_out(action))]
+            if not self._results:
+                break
+        self.wake_at = self.now if orders.actions else orders.wake_at
+
+    def step(self, observed: Observed) -> Orders:
+        self.passes += 1
+        return (self.rival or self.controller).step(observed, self.now)
+
+    def skip_quiet_ticks(self) -> None:
+        """Go to the first tick at which anything can have changed."""
+        interval_s = self.controller.spec.scaling.interval_s
+        self.go_to_tick(max(self.ticks + 1, math.ceil(min(self.wake_at, self.next_event_at) / interval_s - 1e-6)))
+
+    def go_to_tick(self, tick: int) -> None:
+        until = round(self.now + (tick - self.ticks) * self.controller.spec.scaling.interval_s, 6)
+        while (at := self.next_event_at) < until:
+            self.now = max(at, self.now)
+            self.settle()
+        self.now, self.ticks = until, tick
+
+    def settle(self) -> None:
+        """Let all happen that is due now. A job that takes no time makes more of it."""
+        while True:
+            self.scheduler.finish_jobs()
+            self.cloud.reclaim()
+            while self._booting and self._booting[0][0] <= self.now:
+                self.boot(heapq.heappop(self._booting)[2])
+            self.arrive()
+            self.scheduler.start_jobs()
+            if self.next_event_at > self.now:
+                return
+
+    def boot(self, machine: SimulatedMachine) -> None:
+        if machine.ended_at is None:
+            machine.ready_at = self.now
+            self.scheduler.join(machine.node_id, machine.offering, machine.launched_at)
+
+    def arrive(self) -> None:
+        """Submit the jobs that are due."""
 
     def restart_controller(self) -> None:
         """As after a kill: only the store is left."""
@@ -55,22 +131,13 @@ class Simulation:
             observation,
             listing=_unless_it_fails(self.cloud.list(self.now)) or self.seen.listing,
             offerings=tuple(finish(self.cloud.offerings(self.controller.spec.declared))),
+            arrived=observation.arrived if observation else (),
             finished=observation.finished if observation else (),
         )
 
     def carry_out(self, action: Action) -> Result | None:
         """None is a call that has not been answered."""
         return finish(perform(action, self.cloud, self.scheduler, self._clock))
-
-    def _move_world(self) -> None:
-        for node_id in self._joined - self.cloud.running.keys():
-            self._joined.remove(node_id)
-            self.scheduler.drop(node_id)
-        for node_id, machine in self.cloud.running.items():
-            if node_id not in self._joined and machine.booted_at <= self.now and self.can_join(machine):
-                self._joined.add(node_id)
-                self.scheduler.join(node_id, machine.offering)
-        self.scheduler.advance()
 
 
 def finish(call: Coroutine[Any, Any, T]) -> T:

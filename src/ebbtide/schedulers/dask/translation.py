@@ -63,7 +63,7 @@ def observation(report: Mapping[str, Any], now: float, data_share: float) -> Obs
         begun_at=now,
         waiting=tuple(Waiting(shape, n, since[shape, pinned], pinned) for (shape, pinned), n in counts.items()),
         nodes={node: _node(workers, asked, now) for node, workers in by_node.items()},
-        finished=tuple(Finished(*jobs) for jobs in report["finished"]),
+        finished=tuple(Finished(shape_of(kind, ()), *rest) for kind, *rest in report["finished"]),
         memory_needed=math.ceil(report["data"] / data_share),
     )
 

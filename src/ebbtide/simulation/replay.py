@@ -1,0 +1,107 @@
+"""A trace, run through the simulation from an empty cluster until the last job is done and the last node is gone."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+from ebbtide.model.demand import Shape
+from ebbtide.model.spec import ClusterSpec
+from ebbtide.simulation.cloud import Supply
+from ebbtide.simulation.ledger import Ledger, NodeEntry, RunEntry
+from ebbtide.simulation.placement import Placement
+from ebbtide.simulation.scheduler import Job
+from ebbtide.simulation.shell import Scaler, Simulation
+from ebbtide.simulation.submissions import Submissions
+from ebbtide.simulation.traces.trace import Trace
+
+_PATIENCE_S = 86400.0
+_NEVER_ENDED = "no machine lasted until its end"
+
+
+@dataclass(frozen=True)
+class Conditions:
+    """What the world is like. `supplies` are by offering name."""
+
+    placement: Placement = Placement.PACK
+    can_uncordon: bool = True
+    supplies: Mapping[str, Supply] = field(default_factory=dict)
+
+
+class Replay(Simulation):
+    def __init__(self, spec: ClusterSpec, trace: Trace, conditions: Conditions, rival: Scaler | None = None) -> None:
+        super().__init__(spec, rival)
+        self.scheduler.placement, self.scheduler.can_uncordon = conditions.placement, conditions.can_uncordon
+        self.scheduler.on_finish = self._finished
+        self.cloud.supplies = dict(conditions.supplies)
+        self.jobs_done = 0
+        self._submissions = Submissions(trace.jobs, spec.declared)
+        self._progress_at = 0.0
+        longest_s = max((job.run_s for job in trace.jobs), default=0.0)
+        outage_s = max((supply.period_s for supply in conditions.supplies.values()), default=0.0)
+        self._patience_s = _PATIENCE_S + spec.scaling.target_wait_s + longest_s + outage_s
+
+    @property
+    def next_event_at(self) -> float:
+        return min(super().next_event_at, self._submissions.next_at)
+
+    def arrive(self) -> None:
+        for jobs, gang in self._submissions.due(self.now):
+            self.scheduler.submit(jobs, gang)
+            self._progress_at = self.now
+
+    def _finished(self, job: Job) -> None:
+        self.jobs_done, self._progress_at = self.jobs_done + 1, self.now
+        self._submissions.finished(job, self.now)
+
+    def run(self, *, skip: bool = True, on_progress: Callable[[int], None] = lambda jobs_done: None) -> Ledger:
+        """With `skip`, passes that can change nothing are left out."""
+        self.act()
+        while not self._is_over():
+            if skip:
+                self.skip_quiet_ticks()
+            else:
+                self.go_to_tick(self.ticks + 1)
+            self.act()
+            on_progress(self.jobs_done)
+        unfinished = self._unfinished()
+        # Minimums would keep their nodes for ever.
+        for machine_id in list(self.cloud.running):
+            self.cloud.end(machine_id)
+        self.store.close()
+        return self._ledger(unfinished)
+
+    def _is_over(self) -> bool:
+        if self._submissions.next_at < math.inf:
+            return False
+        if self.now > self._progress_at + self._patience_s:
+            return True
+        scheduler = self.scheduler
+        if scheduler.queue or scheduler.gangs or scheduler.next_end_at < math.inf:
+            return min(self.wake_at, self.next_event_at) == math.inf
+        return not self.cloud.running or self.wake_at == math.inf
+
+    def _unfinished(self) -> Counter[tuple[Shape, str]]:
+        reasons = {wait.jobs.shape: wait.reason for wait in self.controller.state.waits if wait.stuck}
+        counts = self._submissions.never_sent()
+        otherwise = _NEVER_ENDED if any(run.lost for run in self.scheduler.runs) else "it never found room"
+        for shape, jobs in self.scheduler.queue.items():
+            counts[shape, reasons.get(shape, otherwise)] += len(jobs)
+        for gang in self.scheduler.gangs:
+            for shape, count in gang.members:
+                counts[shape, reasons.get(gang.whole, otherwise)] += count
+        counts.update((run.job.shape, otherwise) for run in self.scheduler.runs if run.ended_at is None)
+        return counts
+
+    def _ledger(self, unfinished: Counter[tuple[Shape, str]]) -> Ledger:
+        nodes = {
+            name: NodeEntry(name, m.offering, m.launched_at, m.ready_at, m.ended_at or 0.0, m.reclaimed)
+            for name, m in self.cloud.machines.items()
+        }
+        runs = [
+            RunEntry(r.job.id, r.slot.node_id, r.job.shape, r.job.submitted_at, r.started_at, r.ended_at or 0.0, r.lost)
+            for r in self.scheduler.runs
+        ]
+        lasting = [(name, since, nodes[name].ended_s) for name, since in self.scheduler.cordoned.items()]
+        cordons = [cordon for cordon in (*self.scheduler.lifted, *lasting) if cordon[1] < cordon[2]]
+        return Ledger([*nodes.values()], runs, cordons, [(shape, n, why) for (shape, why), n in unfinished.items()])
