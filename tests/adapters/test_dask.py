@@ -4,9 +4,12 @@ import asyncio
 import signal
 import sys
 import time
+from collections import Counter
 from dataclasses import replace
 
+import dask
 import pytest
+from dask.highlevelgraph import HighLevelGraph
 from distributed import Client, fire_and_forget, wait
 
 from ebbtide.config.sections import Home
@@ -110,6 +113,77 @@ def test_run_times_come_by_task_prefix_and_held_data_is_demand_for_memory(bed):
         assert seen.memory_needed == pytest.approx(10_000_000, rel=0.001)
         assert seen.nodes["a1-0"].last_used_at is not None
         del data, waiting
+
+    bed.run(scenario)
+
+
+def counted(*observations):
+    arrived = Counter(shape for seen in observations for shape, count in seen.arrived for _ in range(count))
+    return arrived, Counter(jobs.shape for seen in observations for jobs in seen.finished for _ in range(jobs.count))
+
+
+def test_tasks_that_come_and_go_between_two_reports_count_with_their_resources(bed):
+    async def scenario(scheduler):
+        bed.start_node("a1-0", ONE_GPU)
+        await bed.sees(scheduler, 0, {"a1-0": 0})
+        futures = [
+            bed.client.submit(abs, 1, key="train-1", resources={"GPU": 1, "on_demand": 1}),
+            bed.client.submit(abs, 1, key="train-2", resources={"cpu": 2}),
+            bed.client.submit(abs, "no number", key="fails-1", retries=2),
+            bed.client.submit(abs, 1, key="pinned-1", workers=bed.workers_of("a1-0")),
+        ]
+        wait(futures)
+        free = {shape(kind="train", gpu=1, spot_ok=False): 1, shape(kind="train", cpu=2): 1, shape(kind="fails"): 1}
+        assert counted(await scheduler.observe(bed.now())) == (free, free | {shape(kind="pinned"): 1})
+        del futures
+        wait_until(lambda: not bed.client.run_on_scheduler(lambda dask_scheduler: len(dask_scheduler.tasks)))
+        assert not bed.client.run_on_scheduler(lambda dask_scheduler: len(dask_scheduler.plugins["ebbtide"].arrived_at))
+
+    bed.run(scenario)
+
+
+def test_a_task_arrives_once_although_it_is_taken_back_and_the_controller_is_replaced(bed):
+    async def scenario(scheduler):
+        bed.start_node("a1-0", TWO_CPUS)
+        futures = bed.gate.submit(bed.client, 4, resources={"cpu": 1})
+        await bed.started(2)
+        assert counted(await scheduler.observe(bed.now())) == ({shape(kind="hold"): 4}, {})
+        await scheduler.cordon("a1-0")
+        bed.start_node("a1-1", TWO_CPUS)
+        await bed.started(4)
+        bed.finish_jobs()
+        wait(futures)
+        fire_and_forget(bed.gate.submit(bed.client, 1, "late", resources={"gpu": 1}))
+        wait_until(lambda: bed.client.run_on_scheduler(lambda dask_scheduler: len(dask_scheduler.unrunnable)))
+        successor = bed.scheduler()
+        assert counted(await successor.observe(bed.now())) == ({shape(kind="late", gpu=1): 1}, {shape(kind="hold"): 4})
+        await successor.close()
+
+    bed.run(scenario)
+
+
+def test_run_times_from_before_the_first_look_are_no_jobs(bed):
+    async def scenario(scheduler):
+        bed.start_node("a1-0", TWO_CPUS)
+        nap = bed.client.submit(time.sleep, 0.01, key="nap-1")
+        wait(nap)
+        seen = await scheduler.observe(bed.now())
+        assert ([(jobs.shape.kind, jobs.submitted_at) for jobs in seen.finished], seen.arrived) == ([("nap", None)], ())
+        assert (await scheduler.observe(bed.now())).finished == ()
+
+    bed.run(scenario)
+
+
+def test_sizes_that_are_all_different_make_a_bounded_number_of_counts(bed):
+    async def scenario(scheduler):
+        bed.start_node("a1-0", TWO_CPUS)
+        await bed.sees(scheduler, 0, {"a1-0": 0})
+        with dask.annotate(resources=lambda key: {"memory": 1 + key[1]}):
+            graph = HighLevelGraph.from_collections("size", {("size", n): (abs, n) for n in range(1700)})
+        bed.client.get(graph, list(graph))
+        seen = await scheduler.observe(bed.now())
+        assert [counts.total() for counts in counted(seen)] == [1700, 1700]
+        assert len(seen.arrived) <= 1001 and len(seen.finished) < 1600
 
     bed.run(scenario)
 

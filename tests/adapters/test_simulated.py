@@ -38,8 +38,9 @@ class VirtualBed(ProviderBed, SchedulerBed):
         self.simulated.join(node_id, offering)
 
     def submit(self, count):
-        self.jobs = [Job(shape(), runtime_s=1e9) for _ in range(count)]
-        self.simulated.submit(self.jobs)
+        jobs = [Job(shape(), runtime_s=1e9) for _ in range(count)]
+        self.jobs += jobs
+        self.simulated.submit(jobs)
 
     def finish_jobs(self):
         self.ending = True

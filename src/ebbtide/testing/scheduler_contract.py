@@ -5,9 +5,11 @@ Subclass `SchedulerContract` in a pytest module, and give it a `bed` fixture tha
 
 import asyncio
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Awaitable, Callable
 
 from ebbtide.model.adapters import Scheduler
+from ebbtide.model.demand import Finished, Shape
 from ebbtide.model.observation import Observation
 from ebbtide.model.offering import Offering
 from ebbtide.model.resources import CPU, Resources
@@ -87,6 +89,44 @@ class SchedulerContract:
             await scheduler.uncordon("a1-0")
             assert not (await bed.sees(scheduler, 0, {"a1-0": 0})).nodes["a1-0"].cordoned
             await bed.started(5)
+
+        bed.run(scenario)
+
+    def test_each_arrival_and_each_finish_is_reported_once_with_its_shape(self, bed: SchedulerBed) -> None:
+        async def scenario(scheduler: Scheduler) -> None:
+            arrived: Counter[Shape] = Counter()
+            finished: list[Finished] = []
+
+            async def look(now: float) -> Observation:
+                seen = await scheduler.observe(now)
+                arrived.update(shape for shape, count in seen.arrived for _ in range(count))
+                finished.extend(jobs for jobs in seen.finished for _ in range(jobs.count))
+                return seen
+
+            began_at = bed.now()
+            bed.submit(5)
+            (group,) = (await bed.eventually(look, lambda seen: sum(g.count for g in seen.waiting) == 5)).waiting
+            queued_at = bed.now()
+            assert (arrived, finished) == ({group.shape: 5}, [])
+
+            # Neither a start nor a move to another node is an arrival.
+            bed.start_node("a1-0", TWO_CPUS)
+            await bed.started(2)
+            await scheduler.cordon("a1-0")
+            bed.start_node("a1-1", TWO_CPUS)
+            await bed.started(4)
+            bed.finish_jobs()
+            await bed.eventually(look, lambda _: len(finished) >= 5)
+            assert arrived == {group.shape: 5}
+            for job in finished:
+                assert job.submitted_at is not None and began_at - 1 <= job.submitted_at <= queued_at + 1
+
+            # No observation sees these wait.
+            bed.submit(3)
+            await bed.started(8)
+            await bed.eventually(look, lambda _: len(finished) >= 8)
+            await look(bed.now())
+            assert arrived == Counter(job.shape for job in finished) == {group.shape: 8}
 
         bed.run(scenario)
 

@@ -37,12 +37,15 @@ _SLOWEST_BYTES_PER_S = 5e6
 _RETRY_COPY_S = 600.0
 # Keys that are all different would otherwise make a group of every task.
 _MOST_GROUPS = 200
+_MOST_COUNTS = 500
 _OTHERS = "other tasks"
 
 Task = Any
 Worker = Any
+Needs = tuple[tuple[str, float], ...]
 # A task prefix, its resource restrictions, and whether it is pinned.
-Group = tuple[str, tuple[tuple[str, float], ...], bool]
+Group = tuple[str, Needs, bool]
+Key = tuple[Any, ...]
 
 
 class Probe(SchedulerPlugin):
@@ -60,13 +63,16 @@ class Probe(SchedulerPlugin):
         self.pins: Counter[str] = Counter()
         self.stuck: dict[Task, float] = {}
         self.moving: dict[Task, tuple[Worker, Worker, float]] = {}
-        self.finished: dict[tuple[str, int], tuple[int, float]] = {}
+        self.arrived_at: dict[Task, float] = {}
+        self.arrived: Counter[Key] = Counter()
+        self.finished: dict[Key, tuple[int, float, float]] = {}
 
     async def start(self, scheduler: Any) -> None:
         if earlier := scheduler.plugins.get(NAME):
             if earlier.owner != self.owner:
                 raise PermissionError(earlier.owner)
             self.cordoned, self.last_used = earlier.cordoned, earlier.last_used
+            self.arrived_at, self.arrived, self.finished = earlier.arrived_at, earlier.arrived, earlier.finished
             earlier.unhook()
         self.scheduler = scheduler
         self.stealing = scheduler.extensions.get("stealing")
@@ -79,9 +85,9 @@ class Probe(SchedulerPlugin):
         scheduler.handlers[NAME] = self.handle
         for task in scheduler.tasks.values():
             self.track(task, task.state)
-        for prefix in scheduler.task_prefixes.values() if earlier is None else ():
-            if prefix.all_durations.get("compute") and prefix.duration_average > 0:
-                self.note_run(_kind(prefix.name), prefix.duration_average)
+        known = [p for p in scheduler.task_prefixes.values() if p.all_durations.get("compute")]
+        averages = [(_kind(p.name), p.duration_average) for p in known[-_MOST_COUNTS:] if p.duration_average > 0]
+        self.averages: list[tuple[str, float]] = earlier.averages if earlier else averages
 
     async def handle(self, owner: str, call: str, arguments: dict[str, Any]) -> dict[str, Any] | None:
         if owner != self.owner:
@@ -113,18 +119,20 @@ class Probe(SchedulerPlugin):
 
     def transition(self, key: Any, start: str, finish: str, *args: Any, **kwargs: Any) -> None:
         task = self.scheduler.tasks[key]
-        for step in kwargs.get("startstops") or ():
-            if finish == "memory" and step["action"] == "compute":
-                self.note_run(self.kind_of(task), step["stop"] - step["start"])
+        # A worker also lists a task's earlier attempts.
+        runs = [step for step in kwargs.get("startstops") or () if step["action"] == "compute"]
+        if runs and finish in ("memory", "erred") and task in self.group_of:
+            self.note_run(*self.group_of[task][:2], runs[-1]["stop"] - runs[-1]["start"], self.arrived_at[task])
         self.track(task, finish)
         if start == "processing" and kwargs.get("worker") in self.scheduler.workers:
             self.last_used[kwargs["worker"]] = monotonic()
 
-    def note_run(self, kind: str, seconds: float) -> None:
+    def note_run(self, kind: str, needs: Needs, seconds: float, arrived_at: float) -> None:
         band = math.floor(2 * math.log2(max(seconds, 1e-4)))
-        key = (kind if (kind, band) in self.finished or len(self.finished) < 10 * _MOST_GROUPS else _OTHERS, band)
-        count, total = self.finished.get(key, (0, 0.0))
-        self.finished[key] = (count + 1, total + seconds)
+        finest = (kind, needs, band, int(arrived_at))
+        key = _with_room(self.finished, finest, finest[:3], (_OTHERS, needs, band), (_OTHERS, (), band))
+        count, total_s, total_at = self.finished.get(key, (0, 0.0, 0.0))
+        self.finished[key] = (count + 1, total_s + seconds, total_at + arrived_at)
 
     def kind_of(self, task: Task) -> str:
         return self.group_of[task][0] if task in self.group_of else _kind(task.prefix.name)
@@ -152,12 +160,19 @@ class Probe(SchedulerPlugin):
                 self.news.set()
             self.ready.setdefault(group, {})[task] = since
             self.group_of[task] = group
+            if task not in self.arrived_at:
+                self.arrived_at[task] = since
+                if not places:
+                    self.arrived[_with_room(self.arrived, group[:2], (_OTHERS, group[1]), (_OTHERS, ()))] += 1
+        # A task that is still wanted passes through these two on its way to another worker.
+        elif state not in ("released", "waiting") or not (task.waiters or task.who_wants):
+            self.arrived_at.pop(task, None)
 
     def remove_worker(self, scheduler: Any, worker: str, **kwargs: Any) -> None:
         self.last_used.pop(worker, None)
 
     def restart(self, scheduler: Any) -> None:
-        for table in (self.ready, self.group_of, self.pinned, self.pins, self.stuck, self.moving):
+        for table in (self.ready, self.group_of, self.arrived_at, self.pinned, self.pins, self.stuck, self.moving):
             table.clear()
 
     # Reading.
@@ -170,7 +185,8 @@ class Probe(SchedulerPlugin):
     def report(self) -> dict[str, Any]:
         self.news.clear()
         self.pins = +self.pins
-        finished, self.finished = self.finished, {}
+        arrived, finished, averages = self.arrived, self.finished, self.averages
+        self.arrived, self.finished, self.averages = Counter(), {}, []
         scheduler, now = self.scheduler, monotonic()
         running = {worker: _running(worker) for worker in scheduler.workers.values()}
         started = {task for tasks in running.values() for task in tasks}
@@ -186,7 +202,9 @@ class Probe(SchedulerPlugin):
         return {
             "waiting": waiting,
             "workers": [self.describe(worker, tasks) for worker, tasks in running.items()],
-            "finished": [(kind, total / count, count) for (kind, _), (count, total) in finished.items()],
+            "arrived": [(*key, count) for key, count in arrived.items()],
+            "finished": [(*key[:2], n, run_s / n, now - at / n) for key, (n, run_s, at) in finished.items()],
+            "averages": averages,
             "data": max(0, sum(worker.nbytes for worker in limited) - copies),
         }
 
@@ -421,6 +439,14 @@ def _running(worker: Worker) -> list[Task]:
                 room.take(task)
                 running.append(task)
     return running
+
+
+def _with_room(counts: dict[Key, Any], *keys: Key) -> Key:
+    """Each key is coarser than the one before, and takes over as the table fills."""
+    for tier, key in enumerate(keys, 1):
+        if key in counts or len(counts) < tier * _MOST_COUNTS:
+            break
+    return key
 
 
 def _only_copies(workers: list[Worker]) -> set[Task]:

@@ -59,11 +59,19 @@ def observation(report: Mapping[str, Any], now: float, data_share: float) -> Obs
         by_node[worker["node"]].append(worker)
         restricted += [(shape_of(kind, needs), needs) for kind, needs, *_ in worker["running"]]
     asked = {(shape, tuple(map(tuple, needs))) for shape, needs in restricted if needs}
+    arrived: Counter[Shape] = Counter()
+    for kind, needs, count in report["arrived"]:
+        arrived[shape_of(kind, needs)] += count
+    # Dask's averages from before the probe teach run times, but are no jobs, and so were never submitted.
+    finished = [Finished(shape_of(kind, ()), run_s) for kind, run_s in report["averages"]]
+    for kind, needs, count, run_s, age_s in report["finished"]:
+        finished.append(Finished(shape_of(kind, needs), run_s, count, now - age_s))
     return Observation(
         begun_at=now,
         waiting=tuple(Waiting(shape, n, since[shape, pinned], pinned) for (shape, pinned), n in counts.items()),
         nodes={node: _node(workers, asked, now) for node, workers in by_node.items()},
-        finished=tuple(Finished(shape_of(kind, ()), *rest) for kind, *rest in report["finished"]),
+        arrived=tuple(arrived.items()),
+        finished=tuple(finished),
         memory_needed=math.ceil(report["data"] / data_share),
     )
 
