@@ -4,7 +4,7 @@ import pytest
 
 from ebbtide import ConfigError
 from ebbtide.simulation.traces import source
-from ebbtide.simulation.traces.reading import FORMATS, read_trace
+from ebbtide.simulation.traces.reading import read_trace
 
 SAMPLES = {
     "csv": "id,cpu,runtime_s,kind\n1,2,60,tâche\n",
@@ -22,7 +22,7 @@ SAVED = {
 }
 
 
-@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("format", SAMPLES)
 def test_the_content_tells_the_format(read, format):
     trace = read(SAMPLES[format])
     (job,) = trace.jobs
@@ -31,18 +31,18 @@ def test_the_content_tells_the_format(read, format):
 
 
 @pytest.mark.parametrize("way", SAVED)
-@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("format", SAMPLES)
 def test_a_file_as_people_save_it_reads_like_a_clean_one(read, format, way):
     assert read(SAVED[way](SAMPLES[format])) == read(SAMPLES[format])
 
 
-@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("format", SAMPLES)
 def test_a_file_forced_into_another_format_is_an_error(refusal, format):
     for other in ["", *(text for name, text in SAMPLES.items() if name != format)]:
         refusal(other, format=format)
 
 
-@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("format", SAMPLES)
 def test_a_file_cut_off_anywhere_is_read_or_refused(read, format):
     for end in range(len(SAMPLES[format])):
         try:

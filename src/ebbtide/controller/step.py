@@ -17,6 +17,6 @@ class Controller:
     def step(self, observed: Observed, now: float) -> Decision:
         """Decide and store. If this raises, nothing has changed and no action may be carried out."""
         decision = policy.decide(self.spec, self.state, observed, now)
-        self._store.commit(self._stored, decision)
+        self._store.commit(self._stored, decision, observed.finished)
         self._stored = self.state = decision.state
         return decision

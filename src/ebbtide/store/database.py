@@ -12,13 +12,16 @@ from importlib import resources
 from pathlib import Path
 from typing import Any, TypeVar
 
+from ebbtide.model.demand import Finished
 from ebbtide.model.errors import EbbtideError
 from ebbtide.model.node import Cause, Phase
 from ebbtide.model.state import Decision, Event, State
-from ebbtide.store import rows
-from ebbtide.store.rows import Row
+from ebbtide.store import jobs, rows
+from ebbtide.store.rows import Row, storable
 
 FORMAT = 1
+# Tells a store from any other SQLite file.
+APPLICATION_ID = int.from_bytes(b"ebbt", "big")
 EVENTS_KEPT = 50_000
 GONE_NODES_KEPT = 50_000
 
@@ -64,6 +67,7 @@ class Store:
                     self._db.execute(statement)
                 prefix = "".join(secrets.choice(string.ascii_lowercase) for _ in range(5))
                 self._put("cluster", {"one": 1, "id_prefix": prefix})
+                self._db.execute(f"PRAGMA application_id = {APPLICATION_ID}")
                 self._db.execute(f"PRAGMA user_version = {FORMAT}")
 
     def close(self) -> None:
@@ -82,7 +86,7 @@ class Store:
                 joins={row["node_type"]: rows.to_join_record(row) for row in self._select("joins")},
             )
 
-    def commit(self, before: State, decision: Decision) -> None:
+    def commit(self, before: State, decision: Decision, finished: Iterable[Finished] = ()) -> None:
         """Write what a pass changed, all or nothing."""
         after = decision.state
         with self._transaction():
@@ -97,6 +101,7 @@ class Store:
             self._sync("run_times", "kind", before.run_times, after.run_times, rows.from_run_times)
             self._sync("joins", "node_type", before.joins, after.joins, asdict)
             self._append(decision.events)
+            jobs.add(self._db, finished)
             if decision.ended:
                 self._db.execute(
                     "DELETE FROM nodes WHERE phase = ? AND serial <= (SELECT max(serial) FROM nodes) - ?",
@@ -121,7 +126,7 @@ class Store:
         with self._transaction():
             self._db.execute(
                 "UPDATE cluster SET config_path = ?, scheduler_address = ?, provider = ?",
-                (_storable(run.config_path), run.scheduler_address, json.dumps(run.provider)),
+                (storable(run.config_path), run.scheduler_address, json.dumps(run.provider)),
             )
 
     def last_run(self) -> LastRun | None:
@@ -174,7 +179,7 @@ class Store:
         self._db.execute(
             f"INSERT INTO {table} ({', '.join(row)}) VALUES ({', '.join('?' * len(row))}) "
             f"ON CONFLICT ({key}) DO UPDATE SET {', '.join(f'{c} = excluded.{c}' for c in others)}",
-            [_storable(value) for value in row.values()],
+            [storable(value) for value in row.values()],
         )
 
     def _sync(
@@ -186,7 +191,7 @@ class Store:
         to_row: Callable[[T], Row],
     ) -> None:
         for name in before.keys() - after.keys():
-            self._db.execute(f"DELETE FROM {table} WHERE {key} = ?", (_storable(name),))
+            self._db.execute(f"DELETE FROM {table} WHERE {key} = ?", (storable(name),))
         for name, value in after.items():
             if before.get(name) != value:
                 self._put(table, {key: name} | to_row(value))
@@ -195,8 +200,3 @@ class Store:
         for event in events:
             self._put("events", {"serial": None} | asdict(event))
             self._db.execute("DELETE FROM events WHERE serial <= last_insert_rowid() - ?", (EVENTS_KEPT,))
-
-
-def _storable(value: object) -> object:
-    # One stray surrogate in a job's name or an error's text would otherwise fail every pass.
-    return value.encode(errors="replace").decode() if isinstance(value, str) else value

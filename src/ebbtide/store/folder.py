@@ -12,6 +12,8 @@ from ebbtide.config.sections import Home
 from ebbtide.model.errors import AlreadyRunningError, EbbtideError
 from ebbtide.store.database import Store
 
+STORE_NAME = "store.db"
+
 
 def state_root(given: Path | None = None) -> Path:
     """The folder that holds one folder per cluster."""
@@ -22,14 +24,14 @@ def state_root(given: Path | None = None) -> Path:
 class Folder:
     def __init__(self, root: Path, cluster: str) -> None:
         self.home = Home(cluster, root / cluster)
-        self._store_path = self.home.folder / "store.db"
+        self._store_path = self.home.folder / STORE_NAME
         self._holder_path = self.home.folder / "controller.txt"
         # The system drops this lock when its process dies, however it dies.
         self._lock = filelock.FileLock(self.home.folder / "controller.lock", thread_local=False)
 
     @classmethod
     def all_in(cls, root: Path) -> list["Folder"]:
-        return [cls(root, path.parent.name) for path in sorted(root.glob("*/store.db"))]
+        return [cls(root, path.parent.name) for path in sorted(root.glob(f"*/{STORE_NAME}"))]
 
     def has_store(self) -> bool:
         return self._store_path.exists()

@@ -20,6 +20,11 @@ _NODE = (
 _OFFERING = ("node_type", "machine", "zone", "lifetime_s", "quota", "workers", "price", "boot_s")
 
 
+def storable(value: object) -> object:
+    # One stray surrogate in a job's name or an error's text would otherwise fail every pass.
+    return value.encode(errors="replace").decode() if isinstance(value, str) else value
+
+
 def from_cluster(state: State) -> Row:
     return {"one": 1} | {column: getattr(state, column) for column in _CLUSTER}
 

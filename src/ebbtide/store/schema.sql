@@ -87,6 +87,23 @@ CREATE TABLE events (
     warning INTEGER NOT NULL
 );
 
+-- Jobs that have ended. Those of one shape, slot and band share a row, which holds their means.
+CREATE TABLE jobs (
+    serial INTEGER PRIMARY KEY,
+    slot INTEGER NOT NULL,                  -- of the submit time
+    band INTEGER NOT NULL,                  -- of the run time
+    shape TEXT NOT NULL,                    -- the key of the shape in the next five columns
+    resources TEXT NOT NULL,                -- JSON: name to amount
+    kind TEXT NOT NULL,
+    spot_ok INTEGER NOT NULL,
+    constraints TEXT NOT NULL,              -- JSON: triples of a label, its values and whether it is negated
+    length_s REAL,
+    submitted_at REAL NOT NULL,
+    run_s REAL NOT NULL,
+    count INTEGER NOT NULL,
+    UNIQUE (slot, band, shape)
+);
+
 -- Written by other processes, for the controller's next pass.
 CREATE TABLE commands (
     name TEXT PRIMARY KEY,

@@ -8,7 +8,7 @@ from ebbtide.config.job_file import MAX_SHAPES
 from ebbtide.model import words
 from ebbtide.model.demand import Layout, Shape
 from ebbtide.model.resources import CPU, MEMORY, Resources
-from ebbtide.simulation.traces.source import Source
+from ebbtide.simulation.traces.source import Origin
 from ebbtide.simulation.traces.trace import Trace, TraceJob
 from ebbtide.simulation.traces.values import coarse_memory
 
@@ -22,7 +22,7 @@ _UNIX_TIME = 3e8  # No trace lasts nine years before its first job, and none is 
 
 
 class Collector:
-    def __init__(self, source: Source, format: str) -> None:
+    def __init__(self, source: Origin, format: str) -> None:
         self._source, self._format = source, format
         self._rows: list[tuple[str, float, float, Shape, int, tuple[str, ...], str, bool]] = []
         self._total = 0

@@ -10,6 +10,7 @@ from ebbtide.config.units import shown
 from ebbtide.model.errors import ConfigError
 from ebbtide.model.resources import CPU
 from ebbtide.simulation.traces import nextflow, sacct_rows
+from ebbtide.simulation.traces.history import is_history, read_history
 from ebbtide.simulation.traces.job_csv import read_job_csv
 from ebbtide.simulation.traces.sacct import read_sacct
 from ebbtide.simulation.traces.sacct_rows import SACCT_COMMAND
@@ -20,7 +21,7 @@ from ebbtide.simulation.traces.wfformat import read_wfformat
 
 __all__ = ["FORMATS", "SACCT_COMMAND", "read_trace"]
 
-FORMATS = ("csv", "sacct", "swf", "nextflow", "wfformat")
+FORMATS = ("csv", "sacct", "swf", "nextflow", "wfformat", "history")
 
 _CPU_TITLES = {CPU, *(title for title, name in ALIASES.items() if name == CPU)}
 
@@ -31,6 +32,10 @@ def read_trace(
     """`resources` are those that node types have. `columns` are the fields of a sacct export that has no header."""
     if format not in (None, *FORMATS):
         raise ConfigError(f"--format: expected one of {', '.join(FORMATS)}, not {shown(format)}")
+    if format == "history" or (format is None and is_history(path)):
+        if columns:
+            raise ConfigError(f"{path}: --columns is for sacct output, and this is read as history")
+        return read_history(path)
     source = Source(path)
     format = format or _detect(source) or ("sacct" if columns else None)
     if columns and format != "sacct":

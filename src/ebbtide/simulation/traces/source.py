@@ -11,6 +11,7 @@ from typing import TextIO
 from ebbtide.config.tables import encoding_of
 from ebbtide.model import words
 from ebbtide.model.errors import ConfigError
+from ebbtide.store.reading import SQLITE_MAGIC
 
 MAX_BYTES = 2**30
 MAX_JSON_BYTES = 256 * 2**20
@@ -24,11 +25,21 @@ _CHUNK = 2**20
 _HEAD_LINES = 200
 
 
-class Source:
-    """`head` is the first lines, without their line ends."""
+class Origin:
+    """Where a trace comes from, for its errors to name."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
+
+    def error(self, problem: str, line: int = 0) -> ConfigError:
+        return ConfigError(f"{self.path}:{line}: {problem}" if line else f"{self.path}: {problem}")
+
+
+class Source(Origin):
+    """`head` is the first lines, without their line ends."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
         try:
             with path.open("rb") as file:
                 self._data = self._read(file.read)
@@ -38,6 +49,8 @@ class Source:
             raise self.error(f"cannot unzip it: {error}") from None
         except OSError as error:
             raise self.error(f"cannot read it: {error.strerror}") from None
+        if self._data.startswith(SQLITE_MAGIC):
+            raise self.error("an SQLite file is read only as history, and neither zipped nor from a pipe")
         self._encoding = encoding_of(path, self._data[:_CHUNK])
         self.head = [line.rstrip("\r\n") for line in io.StringIO(self.lines().read(_CHUNK), newline="")][:_HEAD_LINES]
 
@@ -63,6 +76,3 @@ class Source:
             raise self.error(f"not valid JSON: {error.msg}", error.lineno) from None
         except (RecursionError, ValueError):
             raise self.error("not valid JSON: it is nested too deeply, or has an endless number") from None
-
-    def error(self, problem: str, line: int = 0) -> ConfigError:
-        return ConfigError(f"{self.path}:{line}: {problem}" if line else f"{self.path}: {problem}")

@@ -1,0 +1,55 @@
+"""The jobs that a controller recorded in its own store."""
+
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+
+from ebbtide.model.errors import ConfigError
+from ebbtide.simulation.traces.collecting import MAX_JOBS, Collector
+from ebbtide.simulation.traces.source import Origin
+from ebbtide.simulation.traces.trace import Trace
+from ebbtide.store.folder import STORE_NAME, Folder
+from ebbtide.store.reading import is_sqlite, read_jobs
+
+
+def is_history(path: Path) -> bool:
+    try:
+        # By its name too, so that a store whose start is damaged is called that.
+        return path.is_dir() or path.name == STORE_NAME or is_sqlite(path)
+    except OSError:
+        return False  # Whoever reads it says why that fails.
+
+
+def read_history(path: Path) -> Trace:
+    try:
+        store = Origin(_store_in(path) if path.is_dir() else path)
+        store.path.stat()
+        history = read_jobs(store.path)
+    except OSError as error:
+        raise ConfigError(f"{path}: cannot read it: {error.strerror}") from None
+    if not history:
+        raise store.error(
+            "it has no jobs yet; they are recorded as they end, and a copy of a store in use needs its -wal file too"
+        )
+    found, total = Collector(store, "history"), sum(jobs.count for jobs in history)
+    if (excess := total - MAX_JOBS) > 0:
+        found.notes.append(f"only the newest {MAX_JOBS:,} of the history's {total:,} jobs are read")
+    shared = cache(lambda shape: found.with_kind(shape.kind, replace(shape, kind="")))
+    for row, jobs in enumerate(history, 1):
+        assert jobs.submitted_at is not None
+        if (count := jobs.count - max(excess, 0)) > 0:
+            found.add(f"row-{row}", jobs.submitted_at, jobs.run_s, shared(jobs.shape), count=count)
+        excess -= jobs.count
+    return found.trace()
+
+
+def _store_in(folder: Path) -> Path:
+    if (folder / STORE_NAME).exists():
+        return folder / STORE_NAME
+    homes = [cluster.home for cluster in Folder.all_in(folder)]
+    if not homes:
+        raise ConfigError(f"{folder}: it is a folder with no {STORE_NAME}; give a file, or a cluster's state folder")
+    if len(homes) > 1:
+        names = ", ".join(home.cluster for home in homes)
+        raise ConfigError(f"{folder}: it has several clusters ({names}); give one's folder, such as {homes[0].folder}")
+    return homes[0].folder / STORE_NAME

@@ -1,0 +1,64 @@
+"""The table of jobs that have ended.
+
+A row for each would fill it within minutes on a busy Dask cluster, so similar jobs share one, across passes too.
+"""
+
+import json
+import math
+import sqlite3
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+
+from ebbtide.model.demand import Constraint, Finished, Shape
+from ebbtide.model.resources import Resources
+from ebbtide.store.rows import storable
+
+ROWS_KEPT = 200_000
+
+_SLOT_S = 5.0
+_BANDS_A_DOUBLING = 8
+_SHAPE = "resources, kind, spot_ok, constraints, length_s"
+_ADD = f"""
+    INSERT INTO jobs (slot, band, shape, {_SHAPE}, submitted_at, run_s, count) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
+    ON CONFLICT (slot, band, shape) DO UPDATE SET
+        submitted_at = submitted_at
+            + (excluded.submitted_at - submitted_at) * excluded.count / (count + excluded.count),
+        run_s = run_s + (excluded.run_s - run_s) * excluded.count / (count + excluded.count),
+        count = count + excluded.count
+"""
+
+
+def add(db: sqlite3.Connection, finished: Iterable[Finished]) -> None:
+    """Within the caller's transaction."""
+    new = []
+    for jobs in finished:
+        # A number that cannot be stored would fail every pass from here on.
+        if jobs.submitted_at is not None and jobs.count > 0 and math.isfinite(jobs.submitted_at + jobs.run_s):
+            slot, band = jobs.submitted_at // _SLOT_S, math.ceil(_BANDS_A_DOUBLING * math.log2(max(jobs.run_s, 1)))
+            new.append((slot, band, *_from_shape(jobs.shape), jobs.submitted_at, max(jobs.run_s, 0), jobs.count))
+    if new:
+        db.executemany(_ADD, new)
+        db.execute("DELETE FROM jobs WHERE serial <= (SELECT max(serial) FROM jobs) - ?", (ROWS_KEPT,))
+
+
+def read(db: sqlite3.Connection) -> Iterator[Finished]:
+    """In submit order. A damaged value is a ValueError or a TypeError."""
+    query = f"SELECT submitted_at, run_s, count, {_SHAPE} FROM jobs ORDER BY submitted_at, serial"
+    for submitted_at, run_s, count, *shape in db.execute(query):
+        if not (math.isfinite(submitted_at + run_s) and run_s >= 0 and isinstance(count, int) and count > 0):
+            raise ValueError("a job has an impossible time or count")
+        yield Finished(_to_shape(*shape), run_s, count, submitted_at)
+
+
+@lru_cache(maxsize=4096)
+def _from_shape(shape: Shape) -> tuple[object, ...]:
+    resources = json.dumps(dict(shape.resources))
+    constraints = json.dumps([(rule.label, rule.values, rule.negated) for rule in shape.constraints])
+    return shape.key, resources, storable(shape.kind), shape.spot_ok, constraints, shape.length_s
+
+
+@lru_cache(maxsize=4096)
+def _to_shape(resources: str, kind: str, spot_ok: int, constraints: str, length_s: float | None) -> Shape:
+    rules = tuple(Constraint(label, tuple(values), negated) for label, values, negated in json.loads(constraints))
+    length_s = None if length_s is None else float(length_s)
+    return Shape(Resources(json.loads(resources)), str(kind), bool(spot_ok), rules, length_s)
