@@ -12,6 +12,12 @@ from ebbtide.model.demand import Shape
 from ebbtide.model.offering import Offering
 from ebbtide.model.resources import NOTHING
 
+HEADERS = {
+    "nodes.csv": "id,node_type,launched_s,ready_s,ended_s",
+    "jobs.csv": "id,node,start_s,end_s",
+    "cordons.csv": "node,from_s,to_s",
+}
+
 
 @dataclass(frozen=True, slots=True)
 class NodeEntry:
@@ -29,7 +35,10 @@ class NodeEntry:
 
 @dataclass(frozen=True, slots=True)
 class RunEntry:
-    """`submit_s` is when the job joined the queue. A `lost` run was cut short, and the job queued again."""
+    """`submit_s` is when the job joined the queue. A `lost` run was cut short, and the job queued again.
+
+    A job on several nodes has an entry for each part, and is counted by the one that is no `further_part`.
+    """
 
     id: str
     node: str
@@ -38,6 +47,7 @@ class RunEntry:
     start_s: float
     end_s: float
     lost: bool = False
+    further_part: bool = False
 
 
 @dataclass(frozen=True)
@@ -62,7 +72,16 @@ class Ledger:
     @cached_property
     def waits_s(self) -> list[float]:
         """Of each finished job, until the start of the run that finished it. The shortest first."""
-        return sorted(run.start_s - run.submit_s for run in self.runs if not run.lost)
+        return sorted(run.start_s - run.submit_s for run in self.runs if not run.lost and not run.further_part)
+
+    @property
+    def jobs(self) -> int:
+        """Those that finished."""
+        return len(self.waits_s)
+
+    @property
+    def interruptions(self) -> int:
+        return sum(run.lost and not run.further_part for run in self.runs)
 
     @property
     def bill(self) -> float:
@@ -95,10 +114,10 @@ class Ledger:
     def write(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         nodes = ((n.id, n.offering.node_type, n.launched_s, n.ready_s, n.ended_s) for n in self.nodes)
-        _write(folder / "nodes.csv", "id,node_type,launched_s,ready_s,ended_s", nodes)
+        _write(folder / "nodes.csv", nodes)
         runs = ((_as_text(run.id), run.node, run.start_s, run.end_s) for run in self.runs)
-        _write(folder / "jobs.csv", "id,node,start_s,end_s", runs)
-        _write(folder / "cordons.csv", "node,from_s,to_s", self.cordons)
+        _write(folder / "jobs.csv", runs)
+        _write(folder / "cordons.csv", self.cordons)
 
 
 def _use(offering: Offering, runs: Sequence[RunEntry]) -> tuple[float, float]:
@@ -118,6 +137,6 @@ def _as_text(cell: str) -> str:
     return f"'{cell}" if cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell
 
 
-def _write(path: Path, header: str, rows: Iterable[Sequence[object]]) -> None:
+def _write(path: Path, rows: Iterable[Sequence[object]]) -> None:
     with path.open("w", newline="", encoding="utf-8", errors="replace") as file:
-        csv.writer(file, lineterminator="\n").writerows([header.split(","), *rows])
+        csv.writer(file, lineterminator="\n").writerows([HEADERS[path.name].split(","), *rows])

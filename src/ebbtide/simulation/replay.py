@@ -10,7 +10,7 @@ from ebbtide.model.spec import ClusterSpec
 from ebbtide.simulation.cloud import Supply
 from ebbtide.simulation.ledger import Ledger, NodeEntry, RunEntry
 from ebbtide.simulation.placement import Placement
-from ebbtide.simulation.scheduler import Job
+from ebbtide.simulation.scheduler import Job, Run
 from ebbtide.simulation.shell import Scaler, Simulation
 from ebbtide.simulation.submissions import Submissions
 from ebbtide.simulation.traces.trace import Trace
@@ -37,6 +37,7 @@ class Replay(Simulation):
         self.jobs_done = 0
         self._submissions = Submissions(trace.jobs, spec.declared)
         self._progress_at = 0.0
+        self._minimum = max(spec.limits.min_nodes, sum(min(t.min, t.max) for t in spec.node_types.values()))
         longest_s = max((job.run_s for job in trace.jobs), default=0.0)
         outage_s = max((supply.period_s for supply in conditions.supplies.values()), default=0.0)
         self._patience_s = _PATIENCE_S + spec.scaling.target_wait_s + longest_s + outage_s
@@ -51,8 +52,11 @@ class Replay(Simulation):
             self._progress_at = self.now
 
     def _finished(self, job: Job) -> None:
-        self.jobs_done, self._progress_at = self.jobs_done + 1, self.now
+        self.jobs_done, self._progress_at = self.jobs_done + self._counts(job), self.now
         self._submissions.finished(job, self.now)
+
+    def _counts(self, job: Job) -> bool:
+        return job.id not in self._submissions.further_parts
 
     def run(self, *, skip: bool = True, on_progress: Callable[[int], None] = lambda jobs_done: None) -> Ledger:
         """With `skip`, passes that can change nothing are left out."""
@@ -79,7 +83,8 @@ class Replay(Simulation):
         scheduler = self.scheduler
         if scheduler.queue or scheduler.gangs or scheduler.next_end_at < math.inf:
             return min(self.wake_at, self.next_event_at) == math.inf
-        return not self.cloud.running or self.wake_at == math.inf
+        # A budget or a lifetime keeps the scaler waking for nodes that only a minimum holds.
+        return len(self.cloud.running) <= self._minimum or self.wake_at == math.inf
 
     def _unfinished(self) -> Counter[tuple[Shape, str]]:
         reasons = {wait.jobs.shape: wait.reason for wait in self.controller.state.waits if wait.stuck}
@@ -87,21 +92,22 @@ class Replay(Simulation):
         otherwise = _NEVER_ENDED if any(run.lost for run in self.scheduler.runs) else "it never found room"
         for shape, jobs in self.scheduler.queue.items():
             counts[shape, reasons.get(shape, otherwise)] += len(jobs)
-        for gang in self.scheduler.gangs:
-            for shape, count in gang.members:
-                counts[shape, reasons.get(gang.whole, otherwise)] += count
-        counts.update((run.job.shape, otherwise) for run in self.scheduler.runs if run.ended_at is None)
+        for gang, members in self.scheduler.gangs.items():
+            counts.update((job.shape, reasons.get(gang.whole, otherwise)) for job in filter(self._counts, members))
+        running = (run.job for run in self.scheduler.runs if run.ended_at is None)
+        counts.update((job.shape, otherwise) for job in filter(self._counts, running))
         return counts
+
+    def _entry(self, run: Run) -> RunEntry:
+        job, times = run.job, (run.job.submitted_at, run.started_at, run.ended_at or 0.0)
+        return RunEntry(job.id, run.slot.node_id, job.shape, *times, run.lost, further_part=not self._counts(job))
 
     def _ledger(self, unfinished: Counter[tuple[Shape, str]]) -> Ledger:
         nodes = {
             name: NodeEntry(name, m.offering, m.launched_at, m.ready_at, m.ended_at or 0.0, m.reclaimed)
             for name, m in self.cloud.machines.items()
         }
-        runs = [
-            RunEntry(r.job.id, r.slot.node_id, r.job.shape, r.job.submitted_at, r.started_at, r.ended_at or 0.0, r.lost)
-            for r in self.scheduler.runs
-        ]
+        runs = [self._entry(run) for run in self.scheduler.runs]
         lasting = [(name, since, nodes[name].ended_s) for name, since in self.scheduler.cordoned.items()]
         cordons = [cordon for cordon in (*self.scheduler.lifted, *lasting) if cordon[1] < cordon[2]]
         return Ledger([*nodes.values()], runs, cordons, [(shape, n, why) for (shape, why), n in unfinished.items()])

@@ -28,11 +28,14 @@ class _Submission:
 
 
 class Submissions:
+    """A job on several nodes is handed over in parts. `further_parts` are the ids of all but the first of them."""
+
     def __init__(self, rows: Sequence[TraceJob], offerings: Sequence[Offering]) -> None:
         self._misfit = cache(
             lambda shape: None if any(capacity(o, shape) for o in offerings) else fits_nothing(shape, offerings)
         )
         self._parts = cache(self._fewest_parts)
+        self.further_parts: set[str] = set()
         self._unsent: dict[_Submission, None] = {}
         self._followers: dict[str, list[_Submission]] = defaultdict(list)
         self._left: Counter[str] = Counter()
@@ -79,6 +82,8 @@ class Submissions:
             for row in submission.rows:
                 for index in range(row.count):
                     jobs.append(Job(row.shape, row.run_s, row.id if row.count == 1 else f"{row.id}[{index}]"))
+                    if index and row.gang == row.id:
+                        self.further_parts.add(jobs[-1].id)
                     if row.id in self._followers:
                         self._row_of[jobs[-1]] = row.id
             if jobs:
@@ -96,8 +101,13 @@ class Submissions:
         for submission in self._unsent:
             reason = self._obstacle(submission) or "it comes after a job that never finished"
             for row in submission.rows:
-                counts[row.shape, reason] += row.count
+                counts[row.shape, reason] += jobs_in(row)
         return counts
+
+
+def jobs_in(row: TraceJob) -> int:
+    """A job on several nodes is one job, as it is in the user's own records."""
+    return 1 if row.gang == row.id else row.count
 
 
 def _part(shape: Shape, parts: int) -> Shape:
