@@ -1,0 +1,98 @@
+import html
+import json
+import os
+import re
+import shutil
+import subprocess
+from collections import Counter
+from dataclasses import replace
+
+import pytest
+
+from ebbtide.config.loading import load_mapping
+from ebbtide.simulation.comparison import Contender, Kind, Outcome, compare, contenders
+from ebbtide.simulation.ledger import Ledger, NodeEntry, RunEntry
+from ebbtide.simulation.replay import Conditions
+from ebbtide.simulation.traces.trace import Trace, TraceJob
+from ebbtide.web import axes
+from ebbtide.web.report import render
+from ebbtide.web.timeline import STEPS, means
+
+from support import node_type, shape
+
+MARKUP = '<img src="x" id="theirs">{{ 7 * 7 }}'
+
+
+@pytest.fixture(scope="module")
+def comparison():
+    spec = load_mapping({"name": "c", "node_types": {"a": node_type(4)}, "scaling": {"interval": 5}}).spec
+    jobs = [TraceJob(str(n), 400 * n, 100, shape(2, 1), count=n + 1) for n in range(4)]
+    jobs.append(TraceJob("misfit", 2000, 1, shape(99, kind=MARKUP + "x" * 5000)))
+    trace = Trace("csv", jobs, skipped=Counter({MARKUP: 1}), notes=(MARKUP,))
+    return compare(spec, trace, Conditions(), contenders([0], baselines=True, show_trade=True))
+
+
+def test_it_has_every_part_and_loads_nothing(comparison):
+    page = render(comparison, "jobs.csv", "two types")
+    for part in ("Cost against wait", "Where the money went", "Demand against capacity", "Method", "busiest moment"):
+        assert part in page
+    assert re.findall(r"<b>(CPUs|Memory|GPUs)</b>", page) == ["CPUs", "Memory"]
+    assert page.count('class="point ebbtide"') == 3
+    assert not re.search(r"<script|<link|<img|https?:|url\(|@import|\bnan\b", page)
+
+
+def test_text_of_the_users_stays_text(comparison):
+    page = render(comparison, MARKUP, MARKUP)
+    assert "<img" not in page and html.unescape(page).count(MARKUP) == 6
+
+
+def test_its_size_does_not_grow_with_the_trace(comparison):
+    size, count = shape(1, 1), 10_000
+    nodes = [NodeEntry(str(n), comparison.spec.declared[0], n * 900, n * 900, n * 900 + n % 997) for n in range(count)]
+    runs = [RunEntry(node.id, node.id, size, node.launched_s, node.launched_s, node.ended_s) for node in nodes]
+    unfinished = [(shape(9 + n, kind="k" * 2000), 1, "too large") for n in range(1000)]
+    outcome = Outcome(Contender(Kind.EBBTIDE, 0), Ledger(nodes, runs, [], unfinished))
+    assert len(render(replace(comparison, outcomes=[outcome]), "jobs.csv", "")) < 60_000
+
+
+def test_steps_keep_the_area_of_spans_shorter_than_a_step():
+    steps = means([(0, 15, 2), (22, 23, 10), (10 * STEPS - 5, 10 * STEPS, 4)], 10 * STEPS)
+    assert steps.tolist() == pytest.approx([2, 1, 1, *[0] * (STEPS - 4), 2])
+
+
+@pytest.mark.parametrize("most", [0, 0.0003, 1, 7, 4000, 86400 * 3, 2**42 + 1])
+def test_an_axis_holds_its_values_with_a_few_distinct_ticks(most):
+    for axis in (axes.amounts(most, "{:g}".format), axes.sizes(most), axes.times(most)):
+        assert axis.top >= most and 2 <= len({label for _, label in axis.ticks}) == len(axis.ticks) <= 6
+
+
+# The report has no scripts, so a page around it measures it, in a frame as wide as a phone.
+FRAME = """<iframe width="360" height="700" srcdoc="%s" onload="
+  const page = this.contentDocument, all = selector => [...page.querySelectorAll(selector)];
+  const box = element => element.getBoundingClientRect();
+  document.body.textContent = JSON.stringify({
+    title: page.querySelector('h1').textContent,
+    theirs: all('#theirs').length,
+    overflow: page.documentElement.scrollWidth - page.documentElement.clientWidth,
+    cut: all('svg text').filter(text => box(text).left < 0 || box(text).right > 360).length,
+    drawn: all('path.work, path.capacity, circle, .bar').map(each => Math.min(box(each).width, box(each).height)),
+    paper: this.contentWindow.getComputedStyle(page.body).backgroundColor,
+  })"></iframe>"""
+
+
+@pytest.mark.browser
+def test_it_is_drawn_in_a_real_browser_on_a_narrow_screen(comparison, tmp_path):
+    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
+        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)("Chromium is not installed")
+    frame = tmp_path / "frame.html"
+    frame.write_text(FRAME % html.escape(render(comparison, MARKUP, "two types")), encoding="utf-8")
+    flags = ["--headless", "--disable-gpu", "--no-first-run", f"--user-data-dir={tmp_path / 'profile'}"]
+    flags += ["--disable-quic", "--disable-background-networking", "--disable-component-update", "--disable-sync"]
+    flags += ["--no-sandbox"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []
+    done = subprocess.run([chromium, *flags, "--dump-dom", frame.as_uri()], capture_output=True, text=True, timeout=120)
+    body = re.search(r"<body>(\{.*\})", done.stdout)
+    assert body, done.stderr
+    seen = json.loads(html.unescape(body[1]))
+    assert (seen["title"], seen["theirs"], seen["overflow"], seen["cut"]) == (MARKUP, 0, 0, 0)
+    assert len(seen["drawn"]) >= 12 and min(seen["drawn"]) > 5
+    assert seen["paper"] in ("rgb(255, 255, 255)", "rgb(18, 22, 28)")
