@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from ebbtide.cli import configure, demo, inspect, plan, run
+from ebbtide.cli import configure, demo, inspect, plan, run, simulate
 
 app = typer.Typer(
     name="ebbtide",
@@ -15,7 +15,16 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (demo.demo, configure.init, configure.validate, plan.plan, run.run, inspect.status, run.down):
+for command in (
+    demo.demo,
+    configure.init,
+    configure.validate,
+    plan.plan,
+    simulate.simulate,
+    run.run,
+    inspect.status,
+    run.down,
+):
     app.command()(command)
 
 

@@ -62,16 +62,16 @@ def _as_json(result: Preview) -> dict[str, Any]:
                 "market": purchase.offering.market.value,
                 "price": purchase.offering.price,
                 "count": purchase.count,
-                "jobs": [_jobs(shape, count) for shape, count in purchase.load.items()],
+                "jobs": [job_columns(shape, count) for shape, count in purchase.load.items()],
             }
             for purchase in result.purchases
         ],
-        "queued": [_jobs(shape, count) for shape, count in result.queued.items()],
-        "unplaced": [_jobs(shape, count) | {"reason": reason} for shape, count, reason in result.unplaced],
+        "queued": [job_columns(shape, count) for shape, count in result.queued.items()],
+        "unplaced": [job_columns(shape, count) | {"reason": reason} for shape, count, reason in result.unplaced],
     }
 
 
-def _jobs(shape: Shape, count: int) -> dict[str, Any]:
+def job_columns(shape: Shape, count: int) -> dict[str, Any]:
     """In the columns of the job file."""
     entry: dict[str, Any] = {"cpu": 0, "memory_gib": 0, "gpu": 0}
     for name, amount in shape.resources.items():

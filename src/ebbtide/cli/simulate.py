@@ -1,0 +1,139 @@
+"""`simulate`: what past work would have cost, and how long it would have waited."""
+
+from collections.abc import Sequence
+from enum import Enum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ebbtide.cli.common import DEFAULT_CONFIG, AsJson, plain_errors, print_json, printable, say
+from ebbtide.model.errors import ConfigError
+
+_MOST_TARGETS = 12
+_LONGEST_TARGET_S = 365 * 86400
+
+
+class _Placement(str, Enum):
+    PACK = "pack"
+    SPREAD = "spread"
+
+
+def simulate(
+    jobs: Annotated[
+        Path,
+        typer.Option(
+            metavar="FILE",
+            help="Past work: a job CSV, sacct output, SWF, a Nextflow trace, WfFormat, or a cluster's state folder.",
+        ),
+    ],
+    config: Annotated[
+        Path | None, typer.Argument(metavar="CONFIG", help="The config file. Default: a list of common EC2 machines.")
+    ] = None,
+    target_wait: Annotated[
+        list[str] | None,
+        typer.Option(metavar="TIME", help="How long a job may queue to save money. Give several, as in 0s,5m,30m."),
+    ] = None,
+    compare: Annotated[
+        bool,
+        typer.Option("--compare", help="Add an idle-timeout scaler and a fixed cluster. Always on with no CONFIG."),
+    ] = False,
+    since: Annotated[
+        str | None, typer.Option(metavar="WHEN", help="Skip jobs submitted before this, as in 3d or 2024-03-01.")
+    ] = None,
+    until: Annotated[str | None, typer.Option(metavar="WHEN", help="Skip jobs submitted from this on.")] = None,
+    format: Annotated[
+        str | None,
+        typer.Option(
+            "--format", metavar="NAME", help="csv, sacct, swf, nextflow, wfformat or history. Default: detected."
+        ),
+    ] = None,
+    columns: Annotated[
+        str | None, typer.Option(metavar="FIELDS", help="The fields of a sacct export that has no header.")
+    ] = None,
+    placement: Annotated[
+        _Placement, typer.Option(help="Whether the scheduler puts a job on the fullest node or the emptiest.")
+    ] = _Placement.PACK,
+    final_cordons: Annotated[
+        bool, typer.Option("--final-cordons", help="The scheduler cannot undo a cordon, as with Ray.")
+    ] = False,
+    spot: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="[NAME=]FILE",
+            help="A trace of spot availability, for all spot offerings or one offering, node type or zone. Repeatable.",
+        ),
+    ] = None,
+    report: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a self-contained HTML report.")] = None,
+    ledger: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Write the first run's nodes, jobs and cordons as CSV files.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Replay past jobs to see what they would have cost, and how long they would have waited."""
+    from ebbtide.cli import simulate_view as view
+    from ebbtide.cli.outputs import check_outputs
+    from ebbtide.cli.progress import Progress
+    from ebbtide.config.loading import load_file
+    from ebbtide.model import words
+    from ebbtide.simulation import common_machines, comparison
+    from ebbtide.simulation.placement import Placement
+    from ebbtide.simulation.replay import Conditions
+    from ebbtide.simulation.supplies import named_file, read_supplies
+    from ebbtide.simulation.traces.reading import read_trace
+    from ebbtide.simulation.traces.window import window
+
+    with plain_errors(as_json):
+        loaded = load_file(config or common_machines.PATH)
+        spec = loaded.spec
+        for warning in loaded.warnings:
+            say(f"warning: {warning}")
+        if config is None and DEFAULT_CONFIG.is_file():
+            say(f"note: {DEFAULT_CONFIG} is not used unless it is named: ebbtide simulate {DEFAULT_CONFIG} --jobs ...")
+        types = len(spec.node_types)
+        machines = (
+            f"{words.counted(types, 'node type')} of {config.name}"
+            if config
+            else f"{types} {common_machines.DESCRIPTION}"
+        )
+        targets_s = _targets(target_wait) if target_wait else [spec.scaling.target_wait_s]
+        lineup = comparison.contenders(targets_s, baselines=compare or not config, show_trade=report is not None)
+        spot_files = [named_file(option) for option in spot or ()]
+        supplies = read_supplies(spot_files, spec.declared)
+        catalog = [loaded.config.catalog.file] if loaded.config.catalog else []
+        check_outputs(report, ledger, [jobs, config or common_machines.PATH, *catalog, *(p for _, p in spot_files)])
+
+        resources = {name for offering in spec.declared for name in offering.resources}
+        trace = window(read_trace(jobs, resources, format=format, columns=columns), since, until)
+        conditions = Conditions(Placement(placement.value), not final_cordons, supplies)
+        with Progress(lineup, comparison.count_jobs(trace)) as progress:
+            result = comparison.compare(spec, trace, conditions, lineup, progress.update)
+
+        source = jobs.name or jobs.resolve().name
+        if not as_json:  # Before the files, so that a full disk does not cost the answer.
+            print(printable("\n".join(view.as_text(result, source, machines))), flush=True)
+        if ledger:
+            result.first.ledger.write(ledger)
+            say(f"Wrote the ledger to {ledger}")
+        if report:
+            from ebbtide.web.report import render
+
+            report.parent.mkdir(parents=True, exist_ok=True)
+            report.write_text(render(result, source, machines), encoding="utf-8", errors="replace")
+            say(f"Wrote the report to {report}")
+    if as_json:
+        print_json(view.as_json(result, machines))
+
+
+def _targets(options: Sequence[str]) -> list[float]:
+    from ebbtide.config.units import duration
+
+    try:
+        targets_s = list(dict.fromkeys(duration(text) for option in options for text in option.split(",")))
+    except ValueError as error:
+        raise ConfigError(f"--target-wait: {error}") from None
+    if len(targets_s) > _MOST_TARGETS:
+        raise ConfigError(f"--target-wait: each value is a replay of its own, so give {_MOST_TARGETS} at most")
+    if max(targets_s) > _LONGEST_TARGET_S:
+        raise ConfigError("--target-wait: it must not be more than a year")
+    return targets_s

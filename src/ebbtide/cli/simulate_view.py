@@ -1,0 +1,98 @@
+"""A comparison, as text and as JSON."""
+
+import shutil
+import textwrap
+from dataclasses import asdict
+from typing import Any
+
+from ebbtide.cli.plan import job_columns
+from ebbtide.model import words
+from ebbtide.simulation import wording
+from ebbtide.simulation.comparison import Comparison, Outcome, count_jobs
+from ebbtide.simulation.ledger import Ledger
+
+_MOST_LINES = 10
+_WIDEST = 100
+
+
+def as_json(comparison: Comparison, machines: str) -> dict[str, Any]:
+    trace, runs = comparison.trace, [_run(outcome) for outcome in comparison.outcomes]
+    return runs[0] | {
+        "format": trace.format,
+        "jobs_in_trace": count_jobs(trace),
+        "prices": machines,
+        "skipped": dict(trace.skipped.most_common()),
+        "notes": wording.caveats(comparison),
+        "runs": runs,
+    }
+
+
+def _run(outcome: Outcome) -> dict[str, Any]:
+    ledger = outcome.ledger
+    return {
+        "scaler": outcome.contender.kind.value,
+        "target_wait_s": outcome.contender.target_wait_s,
+        "jobs": ledger.jobs,
+        "bill": ledger.bill,
+        "wait_mean_s": ledger.wait_mean_s,
+        "wait_p95_s": ledger.wait_s(0.95),
+        "wait_max_s": ledger.wait_s(1),
+        "launches": len(ledger.nodes),
+        "done_s": ledger.done_s,
+        "reclaimed": sum(node.reclaimed for node in ledger.nodes),
+        "interruptions": ledger.interruptions,
+        "spending": asdict(ledger.spending),
+        "machines": {offering.name: count for offering, count in outcome.machines.most_common()},
+        "unfinished": [job_columns(s, count) | {"kind": s.kind, "reason": why} for s, count, why in ledger.unfinished],
+    }
+
+
+def as_text(comparison: Comparison, source: str, machines: str) -> list[str]:
+    trace, ledger = comparison.trace, comparison.first.ledger
+    lines = [
+        *_wrapped(f"{source} ({trace.format}): {wording.workload(trace)}"),
+        *_wrapped(f"Machines: {machines}"),
+        "",
+        *_table(comparison),
+    ]
+    if ledger.bill:
+        lines += ["", *_wrapped(_spending(ledger))]
+    for rule in filter(None, map(wording.rule, comparison.outcomes)):
+        lines += ["", *_wrapped(rule)]
+    never_ran = sum(count for _, count, _ in ledger.unfinished)
+    for title, entries in (
+        (f"Could not run: {words.counted(never_ran, 'job')}", wording.unfinished(ledger, _MOST_LINES)),
+        (f"Skipped: {words.counted(trace.skipped.total(), 'row')}", wording.skipped(trace)),
+        ("Notes", wording.caveats(comparison)),
+    ):
+        if entries:
+            lines += ["", title, *(line for entry in entries for line in _wrapped(entry, "  ", "    "))]
+    return lines
+
+
+def _spending(ledger: Ledger) -> str:
+    spent, bill = ledger.spending, ledger.bill
+    return (
+        f"Of ebbtide's {words.money(bill)}, {spent.work / bill:.0%} paid for work, {spent.unused / bill:.0%} for "
+        f"unused room on busy nodes, {spent.boot / bill:.0%} for boots and {spent.idle / bill:.0%} for idle nodes."
+    )
+
+
+def _table(comparison: Comparison) -> list[str]:
+    rows = [["", "Bill", "Ratio", "Mean wait", "95th", "Longest", "Launches", "Done in"]]
+    for outcome in comparison.outcomes:
+        ledger = outcome.ledger
+        bill = words.money(ledger.bill), wording.against_first(comparison, outcome)
+        waits = map(wording.span, (ledger.wait_mean_s, ledger.wait_s(0.95), ledger.wait_s(1)))
+        rows.append([str(outcome.contender), *bill, *waits, f"{len(ledger.nodes):,}", wording.span(ledger.done_s)])
+    names, *columns = zip(*rows, strict=True)
+    padded = [[name.ljust(max(map(len, names))) for name in names]]
+    padded += [[cell.rjust(max(map(len, column))) for cell in column] for column in columns if any(column[1:])]
+    return ["  ".join(row) for row in zip(*padded, strict=True)]
+
+
+def _wrapped(text: str, first: str = "", rest: str = "") -> list[str]:
+    width = max(40, min(_WIDEST, shutil.get_terminal_size((_WIDEST, 0)).columns))
+    return textwrap.wrap(
+        text, width, initial_indent=first, subsequent_indent=rest, break_long_words=False, break_on_hyphens=False
+    )
