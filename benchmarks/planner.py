@@ -17,10 +17,10 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
 from pathlib import Path
 
 from peer_planners import ray_plan, toil_plan
+from tables import Rows, parse, show
 
 from ebbtide.config.job_file import read_queue
 from ebbtide.config.loading import load_file
@@ -30,9 +30,6 @@ from ebbtide.model.node import Node, Phase
 from ebbtide.model.observation import Listing, NodeReport, Observation, Observed, Worker
 from ebbtide.model.state import State
 from ebbtide.policy import decide
-
-# A row of a table, and whether it meets its target.
-Rows = Iterator[tuple[list[str], bool]]
 
 
 def plan(cluster: Path, jobs: Path, runs: int = 1) -> dict:
@@ -143,22 +140,10 @@ def pass_s(folder: Path, count: int) -> float:
 def main() -> int:
     # The peers come last: a child process starts out with the peak memory of its parent.
     parts = {"cost": cost, "scale": scale, "peers": peers}
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("parts", nargs="*", metavar="|".join(parts))
-    options = parser.parse_args()
-    if unknown := set(options.parts) - parts.keys():
-        parser.error(f"no such part: {', '.join(unknown)}")
-
-    all_met = True
+    options, all_met = parse(argparse.ArgumentParser(description=__doc__), parts), True
     with tempfile.TemporaryDirectory() as scratch:
-        for part in options.parts or parts:
-            for index, (cells, met) in enumerate(parts[part](options.folder, Path(scratch))):
-                print(f"| {' | '.join(cells)} |{'' if met else ' MISSED'}", flush=True)
-                if not index:
-                    print("|---" * len(cells) + "|")
-                all_met &= met
-            print()
+        for part in options.parts:
+            all_met &= show(parts[part](options.folder, Path(scratch)))
     return 0 if all_met else 1
 
 
