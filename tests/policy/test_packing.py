@@ -4,6 +4,8 @@ import functools
 import itertools
 import math
 import random
+import subprocess
+import sys
 from collections import Counter
 
 import pytest
@@ -166,3 +168,21 @@ def test_a_looser_node_limit_serves_as_much_for_no_more(shapes, most):
         assert cost <= 1.03 * costs[-1]
         costs.append(cost)
     assert costs[-1] < 0.95 * costs[0]
+
+
+def test_it_packs_in_a_process_that_has_used_highs_with_more_threads():
+    script = """
+from collections import Counter
+import highspy
+from ebbtide.model.demand import Shape
+from ebbtide.model.offering import Offering
+from ebbtide.model.resources import Resources
+from ebbtide.policy.packing import pack
+
+theirs = highspy.Highs()
+theirs.setOptionValue("threads", 3)
+theirs.run()
+packing = pack(Counter({Shape(Resources(cpu=1)): 4}), [Offering("two", Resources(cpu=2), 1)])
+raise SystemExit([count for _, count, _ in packing.loads] != [2])
+"""
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True).returncode == 0

@@ -43,9 +43,15 @@ class Program:
         bounds = np.zeros(count), np.full(count, np.inf)
         self._highs.addCols(count, costs, *bounds, len(rows), starts, rows.astype(np.int32), columns[owners, rows])
 
+    def _run(self) -> None:
+        if self._highs.run() == highspy.HighsStatus.kError:
+            # HiGHS keeps one pool of threads, and refuses another size if the user's own code has started it.
+            self._highs.setOptionValue("threads", 0)
+            self._highs.run()
+
     def relax(self) -> tuple[float, Floats, Floats]:
         """Allow fractions of machines. Returns the cost, a price per item, and each type's cost with its caps'."""
-        self._highs.run()
+        self._run()
         duals = np.array(self._highs.getSolution().row_dual)
         cost = self._problem.cost + np.maximum(-duals[self._shapes :], 0) @ self._problem.draw
         return self._highs.getObjectiveValue(), np.maximum(duals[: self._shapes], 0), cost
@@ -57,7 +63,7 @@ class Program:
         options = {"mip_rel_gap": 0.0, "mip_max_nodes": _MOST_BRANCHES, "mip_abs_gap": 1e-9}
         for option, value in options.items():
             self._highs.setOptionValue(option, value)
-        self._highs.run()
+        self._run()
         return bool(self._highs.getModelStatus() == highspy.HighsModelStatus.kOptimal)
 
     def solution(self) -> Purchases:
