@@ -21,7 +21,8 @@ TYPES = {
     ("count", "needs", "fleet"),
     [
         (1, {}, {"small": 1}),
-        (18, {}, {"large": 2, "small": 1}),
+        (18, {}, {"small": 9}),
+        (5, {"cpu": 3}, {"large": 3}),
         (2, {"memory_gib": 30}, {"highmem": 1}),
         (3, {"gpu": 1}, {"gpu": 3}),
         (20, {"cpu": 0.1}, {"small": 1}),
@@ -36,12 +37,15 @@ def test_it_goes_straight_to_the_cheapest_machines_that_fit(count, needs, fleet)
     assert world.bought() == fleet
 
 
-def test_small_jobs_ride_along_on_machines_bought_for_others():
+@pytest.mark.parametrize(("small_s", "fleet"), [(60, {"gpu": 1}), (6000, {"gpu": 1, "small": 2})])
+def test_small_jobs_ride_along_on_machines_bought_for_others_unless_they_would_outlast_those(small_s, fleet):
     world = World(TYPES)
-    world.submit(1, gpu=1)
-    world.submit(3)
+    world.remember(600, kind="train", count=50)
+    world.remember(small_s, count=50)
+    world.submit(1, gpu=1, kind="train")
+    world.submit(3, runtime_s=small_s)
     world.run_to_zero()
-    assert world.bought() == {"gpu": 1}
+    assert world.bought() == fleet
 
 
 def test_with_no_prices_it_wastes_least():

@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 
-from ebbtide.model.actions import Cordon, Launch
+from ebbtide.model.actions import Launch, Release
 from ebbtide.model.errors import Failure, ProviderError, SchedulerError
 from ebbtide.model.node import Phase
 from ebbtide.store.database import Store
@@ -241,10 +241,10 @@ def test_only_the_drain_that_failed_is_tried_again():
     world.submit(3, runtime_s=10, cpu=4)
     world.run(70)
     unlucky = world.jobs[0].node_id
-    fail(world.scheduler, "cordon", SchedulerError("lost"), lambda node_id: node_id == unlucky and world.now < 300)
+    fail(world.scheduler, "release", SchedulerError("lost"), lambda node_id: node_id == unlucky and world.now < 300)
     world.run(130)
     assert list(world.cloud.running) == [unlucky]
-    assert sum(action == Cordon(world.jobs[1].node_id) for action in world.actions) == 1
+    assert sum(action == Release(world.jobs[1].node_id) for action in world.actions) == 1
     world.run_to_zero()
 
 

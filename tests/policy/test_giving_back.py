@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 
-from ebbtide.model.actions import Cordon, Release, Terminate
+from ebbtide.model.actions import Release, Terminate
 from ebbtide.model.node import Phase
 
 from support import GIB, node_type
@@ -17,16 +17,16 @@ def idle_nodes(count, node_types=None, **keys):
     return world
 
 
-def test_an_idle_node_ends_after_the_timeout_by_cordon_release_and_terminate():
+def test_an_idle_node_ends_after_the_timeout_by_release_and_terminate():
     world = idle_nodes(1)
     world.run(55)
     assert not world.scheduler.cordoned
     world.run(25)
-    assert [type(action) for action in world.actions[1:]] == [Cordon, Release, Terminate]
+    assert [type(action) for action in world.actions[1:]] == [Release, Terminate]
     assert not world.nodes
 
 
-@pytest.mark.parametrize(("boot", "timeout_s"), [("5s", 30), ("200s", 200)])
+@pytest.mark.parametrize(("boot", "timeout_s"), [("5s", 30), ("200s", 400)])
 def test_the_automatic_idle_timeout_follows_the_boot_time(boot, timeout_s):
     world = idle_nodes(1, {"std": node_type(4, boot=boot)}, idle_timeout="auto")
     idle_at = world.now
@@ -39,7 +39,7 @@ def test_a_job_that_lands_on_a_node_just_seen_empty_finishes():
     carry_out = world.carry_out
 
     def job_comes_first(action):
-        if isinstance(action, Cordon) and len(world.jobs) == 1:
+        if isinstance(action, Release) and len(world.jobs) == 1:
             world.submit(1)
             world.scheduler.start_jobs()
         return carry_out(action)
@@ -51,10 +51,9 @@ def test_a_job_that_lands_on_a_node_just_seen_empty_finishes():
 
 
 def test_a_report_from_before_the_cordon_does_not_show_a_node_empty():
-    world = idle_nodes(1)
-    world.run_until(lambda: world.scheduler.cordoned)
+    world = half_empty_pair()
     old = world.seen
-    cordoned = {name: replace(report, cordoned=True) for name, report in old.observation.nodes.items()}
+    cordoned = {name: replace(report, cordoned=True, running=()) for name, report in old.observation.nodes.items()}
     world.look = lambda: replace(old, observation=replace(old.observation, nodes=cordoned))
     world.run(20)
     assert not any(isinstance(action, Release) for action in world.actions)
@@ -115,12 +114,11 @@ def test_not_even_a_limit_of_zero_ends_the_last_copy_of_data():
 
 @pytest.mark.parametrize("cordoned_first", [False, True])
 def test_a_node_that_is_tied_down_stays_open_and_status_names_the_cause(cordoned_first):
-    world = idle_nodes(1)
-    if cordoned_first:
-        world.run_until(lambda: world.scheduler.cordoned)
-    next(iter(world.scheduler.nodes.values())).holds = ("takes part in a shuffle",)
-    world.run(600)
-    assert not world.scheduler.cordoned
+    world = half_empty_pair() if cordoned_first else idle_nodes(1)
+    name = world.jobs[-1].node_id
+    world.scheduler.nodes[name].holds = ("takes part in a shuffle",)
+    world.run(3600)
+    assert name not in world.scheduler.cordoned
     assert [node["reason"] for node in world.status()["node_list"]] == ["it takes part in a shuffle"]
 
 

@@ -23,9 +23,10 @@ LEAVING = frozenset({Phase.RELEASING, Phase.TERMINATING})
 
 
 class Cause(Enum):
-    """Why a node is on its way out. Only a cordon for SURPLUS is lifted when demand returns."""
+    """Why a node is on its way out. A cordon for one of the first two is lifted when jobs are best served there."""
 
     SURPLUS = "surplus"
+    PROLONGED = "prolonged"
     LIMIT = "limit"
     FAILED = "failed"
     DOWN = "down"

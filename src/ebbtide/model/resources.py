@@ -65,6 +65,13 @@ class Resources(Mapping[str, float]):
         """An amount as the whole number that arithmetic is done on."""
         return self._units.get(name, 0)
 
+    def units_of(self, names: Iterable[str]) -> list[int]:
+        return [self._units.get(name, 0) for name in names]
+
+    @staticmethod
+    def names_in(many: Iterable[Resources]) -> list[str]:
+        return sorted(set[str]().union(*(each._units for each in many)))
+
     def holds(self, need: Resources) -> float:
         """How many times `need` fits in here: a whole number, or infinity if it asks for nothing."""
         most = math.inf

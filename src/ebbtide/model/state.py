@@ -1,10 +1,11 @@
 """What the policy remembers between passes, and what one pass produces."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from ebbtide.model.actions import Action
-from ebbtide.model.demand import Waiting
+from ebbtide.model.demand import Shape, Waiting
 from ebbtide.model.errors import Failure
 from ebbtide.model.node import Node
 from ebbtide.model.resources import Resources
@@ -38,6 +39,28 @@ class RunTimes:
 
     samples: tuple[tuple[float, float], ...]
     at: float
+
+
+@dataclass(frozen=True)
+class Arrivals:
+    """How many jobs of one shape had come by `at`, over memories of several lengths."""
+
+    counts: tuple[float, ...]
+    at: float
+
+
+@dataclass(frozen=True)
+class Lulls:
+    """The times for which fewer nodes of one offering were wanted, and the idle timeout that follows from them.
+
+    `wanted` are the latest counts of nodes. `begun_at` are the lulls that go on. `past` are pairs of a length and of
+    what it costs, in seconds, not to have kept the node.
+    """
+
+    wanted: tuple[int, ...] = (0,)
+    begun_at: tuple[float, ...] = ()
+    past: tuple[tuple[float, float], ...] = ()
+    timeout_s: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -89,6 +112,14 @@ class State:
     watching_since: float | None = None
     waits: tuple[Wait, ...] = ()
     target: Mapping[str, int] = field(default_factory=dict)
+    arrivals: Mapping[Shape, Arrivals] = field(default_factory=dict)
+    # When a node was last launched, and when a job last came or ended.
+    launched_at: float = math.inf
+    jobs_moved_at: float | None = None
+    lulls: Mapping[str, Lulls] = field(default_factory=dict)
+    # Whether no job runs or waits, and when that was last so.
+    at_rest: bool = False
+    rested_at: float = -math.inf
     gangs_short_since: Mapping[str, float] = field(default_factory=dict)
     gangs_seated_since: Mapping[str, float] = field(default_factory=dict)
     # For each type under inertia: the smoothed size, the size that was wanted, and when.

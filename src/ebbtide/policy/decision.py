@@ -8,7 +8,7 @@ from dataclasses import replace
 from ebbtide.model.observation import Observation, Observed
 from ebbtide.model.spec import ClusterSpec
 from ebbtide.model.state import Decision, State, Wait
-from ebbtide.policy import availability, estimates, learning, queueing, reconcile, scale_down
+from ebbtide.policy import arrivals, availability, estimates, idling, learning, queueing, reconcile, scale_down
 from ebbtide.policy.draft import Draft
 from ebbtide.policy.fleet import Fleet
 from ebbtide.policy.results import fold_result
@@ -30,8 +30,7 @@ def decide(spec: ClusterSpec, state: State, observed: Observed, now: float) -> D
     observation = _trusted(draft, observed.observation)
     for result in observed.results:
         fold_result(draft, result)
-    if observed.finished:
-        draft.state = replace(draft.state, run_times=estimates.fold(state.run_times, observed.finished, now))
+    _remember_jobs(draft, observed)
     if observed.listing and observed.offerings is not None:
         reconcile.fold_listing(draft, observed.listing)
 
@@ -58,6 +57,16 @@ def _turn_over(draft: Draft, down: bool) -> None:
     draft.state = replace(state, down=down, spec_digest=draft.spec.digest)
 
 
+def _remember_jobs(draft: Draft, observed: Observed) -> None:
+    state, now = draft.state, draft.now
+    if observed.arrived:
+        state = replace(state, arrivals=arrivals.fold(state.arrivals, observed.arrived, now))
+    if observed.finished:
+        state = replace(state, run_times=estimates.fold(state.run_times, observed.finished, now))
+    if observed.arrived or observed.finished or state.jobs_moved_at is None:
+        draft.state = replace(state, jobs_moved_at=now)
+
+
 def _trusted(draft: Draft, observation: Observation | None) -> Observation | None:
     """A failed, partial or stale observation is no observation: it never reads as empty or idle."""
     stale_s = STALE_AFTER_S + draft.spec.scaling.interval_s
@@ -79,8 +88,10 @@ def _scale(draft: Draft, observation: Observation) -> None:
     _record_waits(draft, plan.waits)
     draft.state = replace(draft.state, waits=tuple(plan.waits), target=dict(target))
 
+    in_use = [(node.offering, 1) for node in fleet.staying if node.id in plan.needed or fleet.report(node).jobs]
+    idling.follow(draft, observation, [*in_use, *((each.offering, each.count) for each in plan.purchases)])
     scale_down.follow_plan(draft, fleet, plan)
-    scale_down.call_scheduler(draft, fleet, observation)
+    scale_down.call_scheduler(draft, fleet, observation, crowded=plan.crowded)
     launch_purchases(draft, plan.purchases)
     _wake_when_budget_ends(draft)
 

@@ -15,7 +15,8 @@ class Fleet:
         self._draft, self._now = draft, draft.now
         self._silent_before = observation.begun_at - draft.spec.scaling.heartbeat_timeout_s
         self._reports = observation.nodes
-        self.staying = [node for node in draft.nodes.values() if node.phase not in LEAVING]
+        leaving = (*LEAVING, *(() if observation.can_uncordon else (Phase.CORDONED,)))
+        self.staying = [node for node in draft.nodes.values() if node.phase not in leaving]
         self.static = {
             name: report
             for name, report in observation.nodes.items()

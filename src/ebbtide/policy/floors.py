@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from ebbtide.model import words
 from ebbtide.model.demand import Waiting
-from ebbtide.model.node import Node, Phase
+from ebbtide.model.node import Cause, Node, Phase
 from ebbtide.model.observation import Observation
 from ebbtide.model.resources import MEMORY
 from ebbtide.model.state import Wait
@@ -35,15 +35,18 @@ def keep_tied_down(claims: Claims) -> None:
             claims.needed[node.id] = "it has gone silent, and may still be running jobs"
 
 
-def keep_working(claims: Claims) -> None:
+def keep_working(claims: Claims, prolonged: Collection[str], *, can_uncordon: bool) -> None:
     """A busy node is spare if fuller ones have room for work like its own.
 
-    Without this, a scheduler that spreads a trickle of jobs would keep every node from going idle.
+    Without this, a scheduler that spreads a trickle of jobs would keep every node from going idle. It is too
+    slight a reason for a cordon that cannot be undone. A node that is no longer `prolonged` is opened again here.
     """
     hosts = [name for name in claims.open_now() if name in claims.needed or name in claims.fleet.static]
     for node in claims.unclaimed():
         load = claims.fleet.report(node).load
-        if load and node.phase is Phase.READY and not _reserve(claims, load, hosts):
+        if not load or node.id in prolonged or not (node.phase is Phase.READY or node.cause is Cause.PROLONGED):
+            continue
+        if not (can_uncordon and _reserve(claims, load, hosts)):
             claims.needed[node.id] = "it runs jobs"
             hosts.append(node.id)
 

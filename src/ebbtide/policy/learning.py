@@ -17,7 +17,9 @@ _NEWEST_BOOT_WEIGHT = 0.3
 
 def as_learned(draft: Draft, offering: Offering) -> Offering:
     lesson = _lesson(draft, offering)
-    return replace(offering, resources=lesson.usable, boot_s=lesson.boot_s) if lesson else offering
+    if lesson is None or (lesson.usable, lesson.boot_s) == (offering.resources, offering.boot_s):
+        return offering
+    return replace(offering, resources=lesson.usable, boot_s=lesson.boot_s)
 
 
 def _lesson(draft: Draft, offering: Offering) -> Lesson | None:

@@ -17,8 +17,9 @@ MOVES: dict[Phase, set[Phase]] = {
     # These two share the join timeout.
     Phase.BOOTING: {Phase.SETTING_UP, Phase.READY, *_OUT},
     Phase.SETTING_UP: {Phase.READY, *_OUT},
-    # Cordoned once it has been spare for the idle timeout, or is over a limit.
-    Phase.READY: {Phase.CORDONED, Phase.MISSING, Phase.TERMINATING, Phase.GONE},
+    # Cordoned once it has been spare for the idle timeout, is over a limit, or would only be prolonged by new work.
+    # A spare one with nothing on it is released at once: that call cordons it, and looks again.
+    Phase.READY: {Phase.CORDONED, Phase.MISSING, *_OUT},
     # The scheduler dropped it. Workers do restart, so it has the heartbeat timeout to come back.
     Phase.MISSING: {Phase.READY, *_OUT},
     # Lasts as long as its jobs do, which are never cut short.
@@ -38,13 +39,6 @@ def join_timeout_s(node: Node, scaling: Scaling) -> float:
     if scaling.join_timeout_s is not None:
         return scaling.join_timeout_s
     return 3 * node.offering.boot_s + 120
-
-
-def idle_timeout_s(node: Node, scaling: Scaling) -> float:
-    if scaling.idle_timeout_s is not None:
-        return scaling.idle_timeout_s
-    # Idling for as long as a boot takes costs at most twice what knowing the future would.
-    return max(node.offering.boot_s, 30.0)
 
 
 def backoff_s(failures: int, first_s: float = 1.0) -> float:

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from ebbtide.model import words
@@ -32,7 +32,8 @@ class Allowance:
     @classmethod
     def whole(cls, draft: Draft) -> "Allowance":
         """As if there were no nodes."""
-        return cls(draft.spec, draft.state.total_cost(draft.now))
+        budgeted = draft.spec.limits.total_cost < math.inf
+        return cls(draft.spec, draft.state.total_cost(draft.now) if budgeted else 0.0)
 
     @classmethod
     def now(cls, draft: Draft) -> "Allowance":
@@ -72,6 +73,15 @@ class Allowance:
         """How many more of an offering the limits allow."""
         return min((count for count, _, _ in self._bounds(offering)), default=math.inf)
 
+    def covers(self, nodes: Iterable[Node]) -> bool:
+        """Whether there is a place for all of these."""
+        left = self.copy()
+        for offering, count in Counter(node.offering for node in nodes).items():
+            if left.left(offering) < count:
+                return False
+            left.take(offering, count)
+        return True
+
     def tightest(self, offering: Offering) -> str:
         """The limit that allows the fewest more, in words."""
         if offering.node_type not in self._spec.node_types:
@@ -86,6 +96,11 @@ class Allowance:
         full = [(key, size) for count, key, size in self._bounds(offering) if not count]
         return bool(full) and all(key.startswith("limits.") and size for key, size in full)
 
+    def has_as_much_left(self, earlier: "Allowance") -> bool:
+        """Whether the places under `limits.max_nodes` that were taken since then could be taken once more."""
+        taken = self._used.get("limits.max_nodes", 0)
+        return 2 * taken - earlier._used.get("limits.max_nodes", 0) <= self._spec.limits.max_nodes
+
     def caps(self, offerings: Iterable[Offering]) -> list[Cap]:
         draws: dict[tuple[str, float], dict[str, float]] = {}
         for offering in offerings:
@@ -94,8 +109,10 @@ class Allowance:
         return [Cap(draw, max(0, size - self._used.get(key, 0))) for (key, size), draw in draws.items()]
 
 
-def over_limit(spec: ClusterSpec, allowance: Allowance, best_first: Iterable[Node]) -> dict[str, str]:
+def over_limit(spec: ClusterSpec, allowance: Allowance, best_first: Sequence[Node]) -> dict[str, str]:
     """The nodes that an allowance has no place for, each with the limit in its way."""
+    if allowance.covers(best_first):
+        return {}
     seen: Counter[str] = Counter()
 
     def above_minimum(node: Node) -> bool:

@@ -9,7 +9,7 @@ import numpy as np
 
 from ebbtide.model.demand import Shape
 from ebbtide.model.offering import Offering
-from ebbtide.model.resources import CPU, GPU, MEMORY, SCALE
+from ebbtide.model.resources import CPU, GPU, MEMORY, SCALE, Resources
 from ebbtide.policy.limits import Cap
 from ebbtide.policy.rooms import Jobs, Traits
 from ebbtide.policy.solver.bound import item_prices
@@ -53,7 +53,7 @@ def pack(
 
     With `one_each`, no two jobs share a machine. The order of jobs and offerings changes nothing.
     """
-    built = _Built(jobs, offerings, _never_free(offerings, cost), caps, one_each)
+    built = _Built(jobs, offerings, never_free(offerings, cost), caps, one_each)
     if not built.classes:
         return Packing([], proven=True)
     # The solver's tolerances are absolute, so the cheapest machine is made to cost 1.
@@ -90,10 +90,10 @@ def lower_bound(jobs: Jobs, offerings: Sequence[Offering]) -> float:
 def which_fit(shapes: Sequence[Shape], offerings: Sequence[Offering]) -> Flags:
     """Offering x shape: whether one such job fits an empty machine."""
     size, room = _sizes(shapes, offerings)
-    return _fits(shapes, offerings, size, room)
+    return fits_by_size(shapes, offerings, size, room)
 
 
-def _never_free(offerings: Sequence[Offering], cost: Cost) -> Cost:
+def never_free(offerings: Sequence[Offering], cost: Cost) -> Cost:
     """With no prices, the least waste wins. A trace per machine prefers fewer of them between equals."""
     cheapest = min((cost(offering) for offering in offerings if cost(offering)), default=None)
     if cheapest is None:
@@ -111,7 +111,7 @@ class _Built:
         shapes = sorted(+jobs, key=lambda shape: shape.key)
         offerings = sorted(offerings, key=lambda offering: offering.name)
         size, room = _sizes(shapes, offerings)
-        fits = _fits(shapes, offerings, size, room)
+        fits = fits_by_size(shapes, offerings, size, room)
         alike = defaultdict(list)
         for index in np.flatnonzero(fits.any(axis=0)).tolist():
             alike[tuple(size[index].tolist()), fits[:, index].tobytes()].append(index)
@@ -141,7 +141,7 @@ class _Built:
 
 def _sizes(shapes: Sequence[Shape], offerings: Sequence[Offering]) -> tuple[Floats, Floats]:
     """Shape x resource and offering x resource, in the largest steps that keep every job's size whole."""
-    names = sorted({name for shape in shapes for name in shape.resources})
+    names = Resources.names_in(shape.resources for shape in shapes)
     size, room = np.zeros((len(shapes), len(names))), np.zeros((len(offerings), len(names)))
     for column, name in enumerate(names):
         needs = [shape.resources.units(name) for shape in shapes]
@@ -154,7 +154,8 @@ def _sizes(shapes: Sequence[Shape], offerings: Sequence[Offering]) -> tuple[Floa
     return size, room
 
 
-def _fits(shapes: Sequence[Shape], offerings: Sequence[Offering], size: Floats, room: Floats) -> Flags:
+def fits_by_size(shapes: Sequence[Shape], offerings: Sequence[Offering], size: Floats, room: Floats) -> Flags:
+    """`which_fit`, for a caller that has the sizes of jobs and of workers at hand."""
     fits = np.ones((len(offerings), len(shapes)), bool)
     for has, needs in zip(room.T, size.T, strict=True):
         fits &= has[:, None] >= needs

@@ -42,7 +42,7 @@ def preview(spec: ClusterSpec, jobs: Jobs, gangs: Sequence[Gang] = ()) -> Previe
         Line(group, max(group.shape.length_s or 0, 1e-3), spec.scaling.target_wait_s, boot_s, buyable)
         for group, boot_s, buyable in (prospects(draft, timed, offerings) if timed else ())
     ]
-    forecast = Forecast(can_queue=queue_up(lines, {}))
+    forecast = Forecast(can_queue=queue_up(lines, {}), live=False)
     plan = make_plan(draft, Fleet(draft, observation), observation, offerings, forecast)
 
     placed = jobs_on(plan.purchases)

@@ -3,8 +3,9 @@
 A lane is room for one job after another. Jobs are planned to start within `target_wait`, and whatever still waits
 then is bought for. So however wrong an estimate, a job waits no longer than its target plus a boot.
 
-There are two exceptions, for jobs that a boot would dwarf. Those known to be far shorter than a boot may queue for
-one more boot's time. And a huge queue of a new kind gets a first wave of machines only, until that is measured.
+There are three exceptions. A job whose lane should come free before a machine could boot waits for it, for half a
+boot at most. Jobs known to be far shorter than a boot may queue for one more boot's time. And a huge queue of a new
+kind gets a first wave of machines only, until that is measured.
 """
 
 import math
@@ -29,6 +30,8 @@ from ebbtide.policy.rooms import Jobs
 
 HUGE_QUEUE = 1000
 FIRST_WAVE = 64
+_BOOTS_HELD_BACK = 0.5
+_STEPS_TO_TARGET = 40
 _FAR_SHORTER = 0.1
 _LONGEST_FORESEEN_S = 86400.0
 _SPARE_LANES_KEPT = 256
@@ -40,11 +43,16 @@ Footprint = tuple[Resources, Terms]
 
 @dataclass(frozen=True)
 class Forecast:
-    """`can_queue` and `unmeasured` are jobs not to buy for. `cost` is that of a machine bought for the rest."""
+    """`can_queue` and `unmeasured` are jobs not to buy for. `cost` is the packer's for the rest.
+
+    A forecast that is not `live` is for a queue with no past and no future.
+    """
 
     can_queue: Jobs = field(default_factory=Counter)
     unmeasured: Jobs = field(default_factory=Counter)
     cost: Cost = hourly
+    holds_until: float = math.inf
+    live: bool = True
 
 
 @dataclass
@@ -75,7 +83,8 @@ def forecast(draft: Draft, observation: Observation, offerings: Sequence[Offerin
     groups = [group for group in observation.waiting if not group.pinned]
     if not groups:
         return Forecast()
-    now, known = observation.begun_at, draft.state.run_times
+    now, holds_until = _clock(draft, observation)
+    known = draft.state.run_times
     running = defaultdict(list)
     for report in observation.nodes.values():
         for jobs in () if report.cordoned else report.running:
@@ -87,8 +96,8 @@ def forecast(draft: Draft, observation: Observation, offerings: Sequence[Offerin
         age_s = _mean_age_s(others, now)
         run_s = max(expected_run_s(known, shape), age_s)
         start_within_s = group.since + draft.spec.scaling.target_wait_s - now
-        if start_within_s > 0:
-            draft.wake(draft.now + draft.spec.scaling.interval_s)
+        if now - group.since < _BOOTS_HELD_BACK * boot_s:
+            start_within_s = max(start_within_s, boot_s)
         unknown = shape.family not in known and shape.length_s is None
         if shape.family in known and run_s < _FAR_SHORTER * boot_s:
             start_within_s = max(start_within_s, 2 * boot_s)
@@ -98,13 +107,23 @@ def forecast(draft: Draft, observation: Observation, offerings: Sequence[Offerin
         lines.append(Line(group, run_s, start_within_s, boot_s, buyable))
 
     soon = [line for line in lines if line.start_within_s > 0]
-    can_queue = queue_up(soon, _lanes_there_are(draft, observation, soon)) if soon else Counter[Shape]()
+    can_queue = queue_up(soon, _lanes_there_are(draft, observation, soon, now)) if soon else Counter[Shape]()
     for line in soon:
         # Jobs that are overdue with none of them running are evidently not getting the lanes that they count on.
         overdue = now - line.jobs.since > draft.spec.scaling.target_wait_s + 2 * line.boot_s
         if overdue and line.jobs.shape not in running:
             can_queue[line.jobs.shape] = min(can_queue[line.jobs.shape], line.jobs.count - 1)
-    return Forecast(can_queue, unmeasured, _cost_until_done(draft, lines, can_queue))
+    return Forecast(can_queue, unmeasured, _cost_until_done(draft, lines, can_queue), holds_until)
+
+
+def _clock(draft: Draft, observation: Observation) -> tuple[float, float]:
+    """The moment to plan from, and when to plan again. Under a long target, that is not in every pass."""
+    scaling, now = draft.spec.scaling, observation.begun_at
+    if (step_s := scaling.target_wait_s / _STEPS_TO_TARGET) <= scaling.interval_s:
+        return now, draft.now
+    steps, deadlines = now // step_s, [group.since + scaling.target_wait_s for group in observation.waiting]
+    moments = [min(steps * step_s, now), (steps + 1) * step_s, *deadlines]
+    return max(at for at in moments if at <= now), min((at for at in moments if at > now), default=now)
 
 
 def prospects(
@@ -126,9 +145,11 @@ def _footprint(shape: Shape) -> Footprint:
     return shape.resources, (shape.constraints, shape.spot_ok)
 
 
-def _lanes_there_are(draft: Draft, observation: Observation, lines: Sequence[Line]) -> dict[Footprint, list[Lanes]]:
+def _lanes_there_are(
+    draft: Draft, observation: Observation, lines: Sequence[Line], now: float
+) -> dict[Footprint, list[Lanes]]:
     """A running job's place is a lane. So is a whole worker, where larger jobs wait and its own all end in time."""
-    now, horizon_s = observation.begun_at, max(line.start_within_s for line in lines)
+    horizon_s = max(line.start_within_s for line in lines)
     sizes = {line.jobs.shape.resources for line in lines}
 
     @cache

@@ -11,7 +11,7 @@ from ebbtide.model import words
 from ebbtide.model.demand import Shape
 from ebbtide.model.observation import Worker
 from ebbtide.model.offering import Market, Offering
-from ebbtide.model.resources import CPU, MEMORY
+from ebbtide.model.resources import CPU, MEMORY, Resources
 
 Jobs = Counter[Shape]
 
@@ -28,7 +28,7 @@ class Traits:
 
     @classmethod
     def of(cls, offering: Offering, age_s: float = 0.0, labels: Mapping[str, str] | None = None) -> "Traits":
-        merged = {**offering.all_labels, **labels} if labels else offering.all_labels
+        merged = {**offering.all_labels, **labels} if labels and labels != offering.all_labels else offering.all_labels
         return cls(merged, offering.market is Market.SPOT, offering.lifetime_s - max(age_s, offering.boot_s))
 
     def objections(self, shape: Shape) -> list[str]:
@@ -61,7 +61,9 @@ class Room:
         workers = list(self.workers)
         for shape, count in jobs.items():
             for index, worker in enumerate(workers):
-                fitting = int(min(count, at_most, worker.free.holds(shape.resources)))
+                if not (places := worker.free.holds(shape.resources)):
+                    continue
+                fitting = int(min(count, at_most, places))
                 if fitting > 0 and shape not in worker.refuses and not self.traits.objections(shape):
                     workers[index] = Worker(worker.total, worker.free - shape.resources * fitting, worker.refuses)
                     taken[shape] += fitting
@@ -75,8 +77,8 @@ class Backlog:
     def __init__(self, jobs: Jobs) -> None:
         self._shapes = sorted(+jobs, key=_hardest_first)
         self._index = {shape: index for index, shape in enumerate(self._shapes)}
-        self._names = sorted({name for shape in self._shapes for name in shape.resources})
-        sizes = [[shape.resources.units(name) for name in self._names] for shape in self._shapes]
+        self._names = Resources.names_in(shape.resources for shape in self._shapes)
+        sizes = [shape.resources.units_of(self._names) for shape in self._shapes]
         self._sizes = np.array(sizes, float).reshape(len(self._shapes), len(self._names))
         self.jobs: Jobs = Counter({shape: jobs[shape] for shape in self._shapes})
 

@@ -1,5 +1,6 @@
 """Give back the nodes that nothing needs: cordon, look again, release, terminate."""
 
+import math
 from collections import defaultdict
 from dataclasses import replace
 
@@ -7,9 +8,9 @@ from ebbtide.model import words
 from ebbtide.model.actions import Cordon, Release, Terminate, Uncordon
 from ebbtide.model.node import Cause, Node, Phase
 from ebbtide.model.observation import Observation
+from ebbtide.policy import idling
 from ebbtide.policy.draft import Draft
 from ebbtide.policy.fleet import Fleet
-from ebbtide.policy.lifecycle import idle_timeout_s
 from ebbtide.policy.sizing import Plan
 
 # What it may take to cordon, release and terminate a node before its next billing period begins.
@@ -23,8 +24,10 @@ def follow_plan(draft: Draft, fleet: Fleet, plan: Plan) -> None:
             _keep(draft, node, plan.needed[node.id])
         elif node.id in plan.over_limit:
             _drain_for_limit(draft, node, plan.over_limit[node.id])
+        elif node.phase is Phase.READY and node.id in plan.prolonged:
+            draft.move(replace(node, cause=Cause.PROLONGED), Phase.CORDONED, plan.prolonged[node.id])
         elif node.phase is Phase.READY:
-            _cordon_when_due(draft, replace(node, spare_since=spare_since[node.id]), fleet, plan.crowded)
+            _give_up_when_due(draft, replace(node, spare_since=spare_since[node.id]), fleet, plan.crowded)
 
 
 def _keep(draft: Draft, node: Node, reason: str) -> None:
@@ -65,10 +68,10 @@ def _spare_since(draft: Draft, fleet: Fleet, plan: Plan) -> dict[str, float]:
     return spare_since
 
 
-def _cordon_when_due(draft: Draft, node: Node, fleet: Fleet, crowded: bool) -> None:
+def _give_up_when_due(draft: Draft, node: Node, fleet: Fleet, crowded: bool) -> None:
     assert node.spare_since is not None
-    timeout_s = idle_timeout_s(node, draft.spec.scaling)
-    busy = fleet.report(node).jobs > 0
+    report = fleet.report(node)
+    timeout_s, busy = idling.timeout_s(draft, node, report, node.spare_since), report.jobs > 0
     spare = "other nodes have room for its work" if busy else "nothing needs it"
     paid_s = 0.0 if busy or draft.spec.scaling.idle_timeout_s is not None else node.paid_ahead_s(draft.now)
     if draft.due(max(node.spare_since + timeout_s, draft.now + paid_s - _TIME_TO_END_S)):
@@ -76,21 +79,26 @@ def _cordon_when_due(draft: Draft, node: Node, fleet: Fleet, crowded: bool) -> N
     elif crowded and not busy:
         reason = f"{spare}, and waiting jobs need its place under the limits"
     else:
-        until = f"it is cordoned after {words.duration(timeout_s)} of that"
+        until = f"it is given up after {words.duration(timeout_s)} of that"
         if paid_s > _TIME_TO_END_S:
             until = "it stays until its paid time is nearly over"
         draft.put(replace(node, reason=f"{spare}; {until}"))
         return
-    draft.move(replace(node, cause=Cause.SURPLUS), Phase.CORDONED, reason)
+    phase = Phase.CORDONED if busy or report.data_bytes else Phase.RELEASING
+    draft.move(replace(node, cause=Cause.SURPLUS), phase, reason)
 
 
-def call_scheduler(draft: Draft, fleet: Fleet, observation: Observation) -> None:
+def call_scheduler(draft: Draft, fleet: Fleet, observation: Observation, *, crowded: bool) -> None:
     """Make the scheduler's view of each node match ours, so a lost call or a lost cordon mends itself."""
     for node in draft.nodes_in(Phase.READY, Phase.CORDONED, Phase.RELEASING):
         # A report begun before the last answer may not show what that call did.
-        if node.calling or observation.begun_at <= node.call_answered_at:
+        if node.calling or not draft.due(math.nextafter(node.call_answered_at, math.inf), seen_at=observation.begun_at):
             continue
         report = fleet.report(node)
+        if report.cordoned and node.phase is Phase.READY and not observation.can_uncordon:
+            node = draft.move(
+                replace(node, cause=Cause.SURPLUS), Phase.CORDONED, "the scheduler has closed it for good"
+            )
         wanted = node.phase is Phase.CORDONED
         if node.phase is Phase.RELEASING:
             if draft.may_call(node):
@@ -99,6 +107,8 @@ def call_scheduler(draft: Draft, fleet: Fleet, observation: Observation) -> None
             if draft.may_call(node):
                 draft.call(node, Cordon(node.id) if wanted else Uncordon(node.id))
         elif wanted and not report.jobs and not fleet.silent(node) and draft.may_call(node):
+            if observation.can_uncordon and not crowded and idling.lingers(draft, node, report):
+                continue
             data = f"; its {words.size(report.data_bytes)} of data moves first" if report.data_bytes else ""
             draft.call(draft.move(node, Phase.RELEASING, f"it runs no job{data}"), Release(node.id))
 

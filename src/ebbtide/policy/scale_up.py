@@ -39,7 +39,7 @@ def _record(draft: Draft, offering: Offering, purchases: list[Purchase]) -> None
 
 
 def _launch(draft: Draft, offering: Offering, purchases: list[Purchase]) -> None:
-    draft.state = replace(draft.state, launches=draft.state.launches + 1)
+    draft.state = replace(draft.state, launches=draft.state.launches + 1, launched_at=draft.now)
     # As declared and not as learned: a worker that is told a smaller size could never show that it has more.
     declared = draft.on_sale[offering.name]
     launch = Launch(f"{draft.state.id_prefix}{draft.state.launches}", declared, len(purchases), draft.now)

@@ -12,9 +12,10 @@ from ebbtide.model.state import Wait
 from ebbtide.policy import floors, waits
 from ebbtide.policy.claims import Claims
 from ebbtide.policy.draft import Draft
-from ebbtide.policy.packing import bulk, which_fit
+from ebbtide.policy.packing import which_fit
+from ebbtide.policy.purchasing import Buyer
 from ebbtide.policy.queueing import Forecast
-from ebbtide.policy.rooms import Backlog, Jobs, Room, capacity
+from ebbtide.policy.rooms import Backlog, Jobs, capacity
 
 
 def waiting_jobs(draft: Draft, observation: Observation) -> Jobs:
@@ -32,35 +33,23 @@ def waiting_jobs(draft: Draft, observation: Observation) -> Jobs:
     return +jobs
 
 
-def serve_jobs(claims: Claims, backlog: Backlog, forecast: Forecast) -> Jobs:
+def serve_jobs(claims: Claims, observation: Observation, backlog: Backlog, forecast: Forecast) -> Jobs:
     """Leaves on the backlog what nothing could be bought for. Returns the jobs that wait for spot to come back."""
     claims.claim(claims.seat(backlog, claims.open_now()))
     claims.claim(claims.seat_as_bought(backlog, claims.in_phase(*JOINING)))
-    cordoned = claims.in_phase(Phase.CORDONED)
-    for name in cordoned:
-        if backlog and _cheaper_than_buying(claims, name, backlog):
-            claims.claim(claims.seat(backlog, [name]))
+    buyer, cordoned = Buyer(claims, observation, backlog, foresight=forecast.live), claims.in_phase(Phase.CORDONED)
+    buyer.reopen(cordoned)
+    if later := backlog.jobs & (forecast.can_queue + forecast.unmeasured):
+        backlog.remove(later)
+        claims.draft.wake(forecast.holds_until)
 
-    backlog.remove(forecast.can_queue + forecast.unmeasured)
     floors.buy_minimums(claims)
     claims.on_new_nodes.update(claims.basket.top_up(backlog))
     backlog.remove(for_spot := _held_for_spot(claims, backlog.jobs))
-    claims.on_new_nodes.update(claims.basket.buy(backlog))
+    claims.on_new_nodes.update(buyer.buy())
     claims.on_new_nodes.update(claims.basket.top_up(backlog))
     claims.claim(claims.seat(backlog, cordoned))
     return for_spot
-
-
-def _cheaper_than_buying(claims: Claims, name: str, backlog: Backlog) -> bool:
-    """Whether no cheaper machine is to be had that holds all that this node would take."""
-    _, load = claims.rooms[name].fill(backlog.fitting(claims.rooms[name]))
-    own = claims.draft.nodes[name].offering
-    for offering in claims.basket.cheapest_first if load else ():
-        if (offering.price, bulk(offering)) >= (own.price, bulk(own)):
-            break
-        if claims.basket.allowed(offering) and Room.of(offering).fill(load)[1] == load:
-            return False
-    return bool(load)
 
 
 def _held_for_spot(claims: Claims, jobs: Jobs) -> Jobs:

@@ -46,6 +46,9 @@ class Basket:
     def allowed(self, offering: Offering) -> float:
         return min(self.allowance.left(offering), self._supply[offering.name][0])
 
+    def to_be_had(self) -> list[Offering]:
+        return [offering for offering in self.cheapest_first if self.allowed(offering)]
+
     def obstacle(self, offering: Offering) -> str:
         """Why no more of an offering can be bought."""
         return self._supply[offering.name][1] if self.allowance.left(offering) else self.allowance.tightest(offering)
@@ -66,7 +69,7 @@ class Basket:
 
     def quote(self, jobs: Jobs, *, one_each: bool = False) -> Packing:
         """The best that could be bought for these jobs."""
-        offerings = [offering for offering in self.cheapest_first if self.allowed(offering)]
+        offerings = self.to_be_had()
         scarce = [Cap({o.name: 1}, self._supply[o.name][0]) for o in offerings if self._supply[o.name][0] < math.inf]
         return pack(jobs, offerings, self.cost, [*self.allowance.caps(offerings), *scarce], one_each=one_each)
 

@@ -13,7 +13,7 @@ from ebbtide.model.node import JOINING, Cause, Node
 from ebbtide.model.observation import Observation
 from ebbtide.model.offering import Offering
 from ebbtide.model.state import Wait
-from ebbtide.policy import fairness, floors, gangs, inertia, serving, waits
+from ebbtide.policy import fairness, floors, gangs, inertia, prolonging, serving, waits
 from ebbtide.policy.claims import Claims
 from ebbtide.policy.draft import Draft
 from ebbtide.policy.fairness import Turn
@@ -26,13 +26,14 @@ from ebbtide.policy.shopping import Basket, Purchase
 
 @dataclass(frozen=True)
 class Plan:
-    """`needed` and `over_limit` map node ids to reasons. `crowded`: jobs wait for a place under the limits.
+    """`needed`, `over_limit` and `prolonged` map node ids to reasons.
 
-    `proven`: no purchases could serve the queue for less.
+    `crowded`: jobs wait for a place under the limits. `proven`: no purchases could serve the queue for less.
     """
 
     needed: dict[str, str]
     over_limit: dict[str, str]
+    prolonged: dict[str, str]
     purchases: list[Purchase]
     waits: list[Wait]
     crowded: bool
@@ -54,8 +55,9 @@ def make_plan(
     if turn and isinstance(turn.who, Waiting):
         _serve_one_first(claims, backlog, turn, turn.who)
     explained = _serve_gangs(claims, observation.gangs, turn)
-    for_spot = serving.serve_jobs(claims, backlog, forecast)
-    floors.keep_working(claims)
+    for_spot = serving.serve_jobs(claims, observation, backlog, forecast)
+    prolonged = prolonging.prolonged(claims, observation)
+    floors.keep_working(claims, prolonged, can_uncordon=observation.can_uncordon)
     floors.keep_minimums(claims)
     explained += floors.keep_requests(claims, observation)
     floors.keep_cluster_size(claims, observation)
@@ -79,7 +81,7 @@ def make_plan(
     if crowded and floors.HOLDS_DATA in claims.needed.values():
         also = ", and a node that only holds results takes one of the places"
         explained = [replace(w, reason=w.reason + also) if w.shut_out_since is not None else w for w in explained]
-    return Plan(claims.needed, over, claims.basket.purchases, explained, crowded, claims.basket.proven)
+    return Plan(claims.needed, over, prolonged, claims.basket.purchases, explained, crowded, claims.basket.proven)
 
 
 def _over_limit(draft: Draft, best_first: list[Node], turn: Turn | None) -> dict[str, str]:
@@ -112,6 +114,5 @@ def _serve_gangs(claims: Claims, waiting: Sequence[Gang], turn: Turn | None) -> 
 def _served(claims: Claims, observation: Observation) -> Jobs:
     served = Counter(claims.on_new_nodes)
     for report in observation.nodes.values():
-        for jobs in report.running:
-            served[jobs.shape] += jobs.count
+        served.update(report.load)
     return served

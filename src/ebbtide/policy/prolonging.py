@@ -1,0 +1,63 @@
+"""Busy nodes that new work would only keep running, for more than that work costs on a machine of its own."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ebbtide.model import words
+from ebbtide.model.node import Cause, Node, Phase
+from ebbtide.model.observation import Observation
+from ebbtide.model.offering import Offering
+from ebbtide.policy.arrivals import WINDOWS_S
+from ebbtide.policy.claims import Claims
+from ebbtide.policy.outlook import TRUST, Machines, Outlook
+from ebbtide.policy.solver.problem import Floats
+from ebbtide.policy.survival import SPAN_S
+
+# A node is cordoned when a job costs this many times as much there, and opened again when it costs no more.
+_CORDON_AT = 1.2
+_RECENT_S = 3 * 3600.0
+
+
+def prolonged(claims: Claims, observation: Observation) -> dict[str, str]:
+    """Their ids, with the reason. Nodes are judged anew only when jobs have come or gone."""
+    draft, fleet = claims.draft, claims.fleet
+    closed = {node.id: node.reason for node in claims.nodes if node.cause is Cause.PROLONGED}
+    if draft.state.jobs_moved_at != draft.now:
+        return closed
+    offerings = claims.basket.to_be_had()
+    least = min((offering.price for offering in offerings), default=np.inf)
+    busy = (node for node in claims.unclaimed() if node.offering.price > least and fleet.report(node).jobs)
+    nodes = [node for node in busy if node.id in closed or _settled(node, draft.now)]
+    if not nodes or not draft.state.arrivals:
+        return {}
+    outlook = Outlook(draft, observation, offerings)
+    row_of = {offering: row for row, offering in enumerate(dict.fromkeys(node.offering for node in nodes))}
+    keeping, elsewhere = _next_job(outlook, list(row_of))
+    rows = [row_of[node.offering] for node in nodes]
+    here = (keeping[rows] * (1 - outlook.busy([fleet.report(node) for node in nodes]))) @ SPAN_S
+    return {
+        node.id: f"a new job would keep it running for {words.money(cost / 3600)}, and costs "
+        f"{words.money(other / 3600)} on a machine of its own"
+        for node, cost, other in zip(nodes, here.tolist(), elsewhere[rows].tolist(), strict=True)
+        if cost > (1 if node.id in closed else _CORDON_AT) * other > 0
+    }
+
+
+def _next_job(outlook: Outlook, offerings: Sequence[Offering]) -> tuple[Floats, Floats]:
+    """For a job like the recent ones that fit each offering: what such a node costs over time if only that job
+    keeps it, and what the job costs in all on a machine of its own.
+    """
+    machines = Machines(outlook, offerings)
+    likely = machines.fits * outlook.recent[:, np.searchsorted(WINDOWS_S, _RECENT_S)]
+    likely /= np.maximum(likely.sum(axis=1, keepdims=True), 1e-300)
+    price = machines.price[:, None, None]
+    credit = np.clip(machines.fill[:, None], 0, np.maximum(price - outlook.worth[:, None], 0))
+    keeping = np.einsum("ms,st,mst->mt", likely, outlook.running, price - TRUST * credit)
+    life_s = outlook.running @ SPAN_S + np.array([offering.boot_s for offering in offerings])[:, None]
+    return keeping, (likely * np.minimum(outlook.alone, 1e12) * life_s).sum(axis=1)
+
+
+def _settled(node: Node, now: float) -> bool:
+    """A node that was opened again stays open for a boot's time, so that cordons never steer single jobs."""
+    return node.phase is Phase.READY and (node.since == node.ready_at or now >= node.since + node.offering.boot_s)
