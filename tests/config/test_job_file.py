@@ -53,6 +53,7 @@ def test_a_file_as_spreadsheets_save_it_reads_like_a_clean_one(tmp_path, way):
         ("gpu", "CPU", "jobs.csv:1: there are two columns for 'CPU'"),
         ("cpu", "processors", "no header row has the columns cpu; its first line is 'id,processors"),
         (CLEAN, 'cpu,memory_gib\n1,"1,024"\n', "jobs.csv:2: memory_gib: '1,024' could mean 1024 or 1.024"),
+        (CLEAN, "cpu;runtime_s\n1;1.800\n", "jobs.csv:2: runtime_s: '1.800' could mean 1800 or 1.8"),
         (CLEAN, "cpu,runtime_s\n1,-5\n", "jobs.csv:2: runtime_s: '-5' is negative"),
         (CLEAN, "cpu,spot\n1,perhaps\n", "jobs.csv:2: spot: expected yes or no"),
         (CLEAN, "cpu,labels\n1,arm64\n", "jobs.csv:2: labels: expected label=value"),
@@ -90,3 +91,7 @@ def test_close_run_times_are_planned_as_the_longest_of_them(tmp_path):
 def test_dependencies_are_accepted_and_not_planned_for(tmp_path):
     queue = read(tmp_path, "id,cpu,after\na,1,\nb,1,a\n")
     assert (queue.jobs, queue.ignored_columns) == ({shape(kind=""): 2}, [])
+
+
+def test_a_point_groups_thousands_where_other_cells_have_decimal_commas(tmp_path):
+    assert read(tmp_path, "cpu;memory_gib\n0,5;1.024\n").jobs == {shape(0.5, 1024, kind=""): 1}

@@ -176,7 +176,11 @@ class Table:
             return next(iter(self._marks))
         # No other cell shows how this file writes decimals, so its separator has to tell.
         usual, own = "," if self._separator == ";" else ".", text[-4]
-        if own == usual or (whole and not text.endswith("000")) or (own == "." and not whole):
+        if (
+            own == usual
+            or (whole and not text.endswith("000"))
+            or (own == "." and not whole and self._separator != ";")
+        ):
             return ".,".replace(own, "") if whole and not text.endswith("000") else own
         if whole and self._separator in ",;":
             return usual
