@@ -252,3 +252,39 @@ def test_in_a_busy_cluster_a_spare_node_goes_at_once_until_short_gaps_are_seen()
         waits_s.append(job.started_at - job.submitted_at)
         world.run(20)
     assert waits_s == [60, 60, 0, 0, 0]
+
+
+def test_a_short_job_every_ten_minutes_does_not_keep_a_node():
+    world, _ = notebook([600] * 8, cell=1)
+    assert world.bought() == {"std": 8}
+
+
+@pytest.mark.parametrize("limits", [{"max_nodes": 3}, {"cost_per_hour": 1.5}])
+def test_no_node_is_closed_for_good_that_the_limits_could_not_replace(limits):
+    world, _ = stranded(limits=limits)
+    world.scheduler.can_uncordon = False
+    world.submit(1, runtime_s=1, kind="wide")
+    world.run(100)
+    assert not world.said("cordoned")
+
+
+def test_no_node_is_closed_for_good_that_queued_jobs_count_on():
+    world = auto({"small": node_type(2, 8, price=0.1), "large": node_type(16, 64, price=0.8)})
+    world.scheduler.can_uncordon = False
+    world.submit(25, runtime_s=900)
+    world.submit(2, runtime_s=2, cpu=12, kind="blink")
+    world.run(400)
+    jobs = world.submit(40, runtime_s=2, cpu=12, kind="blink")
+    world.run(150)
+    assert all(job.done for job in jobs)
+
+
+def test_a_restart_does_not_make_a_long_calm_cluster_hasty():
+    world = auto({"std": node_type(2)})
+    world.submit(1, runtime_s=1e6, cpu=2, kind="background")
+    (job,) = world.submit(1, runtime_s=3000, cpu=2)
+    world.run(2000)
+    world.restart_controller()
+    world.run_until(lambda: job.done)
+    world.run(20)
+    assert world.fleet() == {"std": 2}

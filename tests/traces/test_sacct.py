@@ -226,3 +226,8 @@ def test_endless_memory_requests_do_not_make_endless_shapes(read, monkeypatch):
     trace = read(export(*({"JobID": str(n), "AllocTRES": f"mem={n}M"} for n in range(900, 1000))))
     assert len({job.shape for job in trace.jobs}) == 3
     assert trace.jobs[-1].shape == shape(4, 1, "")
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/traces.md"])
+def test_the_docs_give_the_command_that_the_errors_give(page, pytestconfig):
+    assert SACCT_COMMAND in (pytestconfig.rootpath / page).read_text(encoding="utf-8")

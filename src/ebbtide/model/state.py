@@ -53,13 +53,13 @@ class Arrivals:
 class Lulls:
     """The times for which fewer nodes of one offering were wanted, and the idle timeout that follows from them.
 
-    `wanted` are the latest counts of nodes. `begun_at` are the lulls that go on. `past` are pairs of a length and of
-    what it costs, in seconds, not to have kept the node.
+    `wanted` are the latest counts of nodes. `begun_at` are the lulls that go on. `past` have a length, the time
+    of a boot, and whether the whole cluster rested meanwhile.
     """
 
     wanted: tuple[int, ...] = (0,)
     begun_at: tuple[float, ...] = ()
-    past: tuple[tuple[float, float], ...] = ()
+    past: tuple[tuple[float, float, bool], ...] = ()
     timeout_s: float = 0.0
 
 

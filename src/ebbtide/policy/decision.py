@@ -21,7 +21,8 @@ STALE_AFTER_S = 30.0
 def resume(state: State, now: float) -> State:
     """The stored state as a new controller takes it over: launches under way will never be answered."""
     unanswered = [node for node in state.nodes.values() if node.launch_answered_at is None]
-    return replace(state, nodes={**state.nodes, **{n.id: replace(n, launch_answered_at=now) for n in unanswered}})
+    nodes = {**state.nodes, **{node.id: replace(node, launch_answered_at=now) for node in unanswered}}
+    return replace(state, nodes=nodes, launched_at=max((node.launched_at for node in nodes.values()), default=now))
 
 
 def decide(spec: ClusterSpec, state: State, observed: Observed, now: float) -> Decision:

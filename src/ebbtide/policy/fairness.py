@@ -50,10 +50,10 @@ def whose_turn(draft: Draft, observation: Observation, offerings: Sequence[Offer
         who = gangs.get(shape) or waiting.get(shape)
         jobs = members(who) if isinstance(who, Gang) else Counter([shape])
         spread = isinstance(who, Gang) and who.layout is Layout.SPREAD
-        loads = pack(jobs, offerings, caps=empty.caps(offerings), one_each=spread).loads
+        packing = pack(jobs, offerings, caps=empty.caps(offerings), one_each=spread)
         # What would not fit under the limits even in an empty cluster is no reason to drain anything.
-        if who and sum(count * load.total() for _, count, load in loads) == jobs.total():
-            turn = Turn(who, str(shape), [(offering, count) for offering, count, _ in loads])
+        if who and packing.holds(jobs):
+            turn = Turn(who, str(shape), [(offering, count) for offering, count, _ in packing.loads])
             if not _just_in_line(draft, turn, observation):
                 return turn
         _start_over(draft, shape.key)

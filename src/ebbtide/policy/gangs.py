@@ -125,7 +125,7 @@ class Gangs:
         if all(map(basket.in_stock, offerings)):
             return False
         packing = pack(missing, offerings, caps=basket.allowance.caps(offerings), one_each=gang.layout is Layout.SPREAD)
-        return sum(count * load.total() for _, count, load in packing.loads) == missing.total()
+        return packing.holds(missing)
 
     def _try(self, gangs: Sequence[Gang]) -> _Trial:
         claims, one_each = self._claims, gangs[0].layout is Layout.SPREAD

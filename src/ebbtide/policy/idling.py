@@ -50,15 +50,16 @@ def _moved(lulls: Lulls, count: int, boot_s: float, rested_at: float, now: float
     begun = [*lulls.begun_at, *[now] * min(-more, _LULLS_KEPT)]
     for _ in range(min(more, len(begun))):
         since = begun.pop()
-        past.append((now - since, boot_s * (_FELT_BOOTS if rested_at >= since else 1)))
+        past.append((now - since, boot_s, rested_at >= since))
     wanted, begun, past = (*lulls.wanted, count)[-2 * _STEADY_LULLS :], begun[-_LULLS_KEPT:], past[-_LULLS_KEPT:]
+    stakes = [(length_s, boot_s * (_FELT_BOOTS if felt else 1)) for length_s, boot_s, felt in past]
 
     def cost_s(timeout_s: float) -> float:
-        ended = sum(length_s if length_s <= timeout_s else timeout_s + missed_s for length_s, missed_s in past)
+        ended = sum(length_s if length_s <= timeout_s else timeout_s + missed_s for length_s, missed_s in stakes)
         return ended + sum(min(now - since, timeout_s) for since in begun)
 
-    best_s = min(sorted({0.0, *(length_s for length_s, missed_s in past if length_s < missed_s)}), key=cost_s)
-    short_s = [length_s for length_s, missed_s in past[-_STEADY_LULLS:] if length_s < _STEADY_BOOTS * missed_s]
+    best_s = min(sorted({0.0, *(length_s for length_s, missed_s in stakes if length_s < missed_s)}), key=cost_s)
+    short_s = [length_s for length_s, boot_s, _ in past[-_STEADY_LULLS:] if length_s < _STEADY_BOOTS * boot_s]
     if len(short_s) == _STEADY_LULLS and max(wanted) - min(wanted) <= 1:
         best_s = max(best_s, *short_s)
     return Lulls(wanted, tuple(begun), tuple(past), _MARGIN * best_s)

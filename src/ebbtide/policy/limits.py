@@ -96,10 +96,10 @@ class Allowance:
         full = [(key, size) for count, key, size in self._bounds(offering) if not count]
         return bool(full) and all(key.startswith("limits.") and size for key, size in full)
 
-    def has_as_much_left(self, earlier: "Allowance") -> bool:
-        """Whether the places under `limits.max_nodes` that were taken since then could be taken once more."""
-        taken = self._used.get("limits.max_nodes", 0)
-        return 2 * taken - earlier._used.get("limits.max_nodes", 0) <= self._spec.limits.max_nodes
+    def is_ample(self) -> bool:
+        """Whether `limits.max_nodes` is so far off that it does not matter how many places some work takes."""
+        most = self._spec.limits.max_nodes
+        return self._used.get("limits.max_nodes", 0) <= min(0.75 * most, most - 2)
 
     def caps(self, offerings: Iterable[Offering]) -> list[Cap]:
         draws: dict[tuple[str, float], dict[str, float]] = {}

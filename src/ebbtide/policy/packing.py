@@ -29,6 +29,10 @@ class Packing:
     loads: list[tuple[Offering, int, Jobs]]
     proven: bool = False
 
+    def holds(self, jobs: Jobs) -> bool:
+        """Whether none of the jobs that it was made for is left out."""
+        return sum(count * load.total() for _, count, load in self.loads) == jobs.total()
+
 
 def hourly(offering: Offering) -> float:
     return offering.price

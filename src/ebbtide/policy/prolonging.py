@@ -11,6 +11,7 @@ from ebbtide.model.offering import Offering
 from ebbtide.policy.arrivals import WINDOWS_S
 from ebbtide.policy.claims import Claims
 from ebbtide.policy.outlook import TRUST, Machines, Outlook
+from ebbtide.policy.rooms import capacity
 from ebbtide.policy.solver.problem import Floats
 from ebbtide.policy.survival import SPAN_S
 
@@ -25,10 +26,12 @@ def prolonged(claims: Claims, observation: Observation) -> dict[str, str]:
     closed = {node.id: node.reason for node in claims.nodes if node.cause is Cause.PROLONGED}
     if draft.state.jobs_moved_at != draft.now:
         return closed
-    offerings = claims.basket.to_be_had()
+    offerings = claims.basket.to_be_had() if claims.basket.allowance.is_ample() else []
     least = min((offering.price for offering in offerings), default=np.inf)
     busy = (node for node in claims.unclaimed() if node.offering.price > least and fleet.report(node).jobs)
     nodes = [node for node in busy if node.id in closed or _settled(node, draft.now)]
+    if not observation.can_uncordon:
+        nodes = [node for node in nodes if _dispensable(claims, observation, node)]
     if not nodes or not draft.state.arrivals:
         return {}
     outlook = Outlook(draft, observation, offerings)
@@ -56,6 +59,12 @@ def _next_job(outlook: Outlook, offerings: Sequence[Offering]) -> tuple[Floats, 
     keeping = np.einsum("ms,st,mst->mt", likely, outlook.running, price - TRUST * credit)
     life_s = outlook.running @ SPAN_S + np.array([offering.boot_s for offering in offerings])[:, None]
     return keeping, (likely * np.minimum(outlook.alone, 1e12) * life_s).sum(axis=1)
+
+
+def _dispensable(claims: Claims, observation: Observation, node: Node) -> bool:
+    """A node is closed for good only if no queued job may be counting on it, and the limits allow others like it."""
+    counted_on = any(capacity(node.offering, group.shape) for group in observation.waiting)
+    return not counted_on and claims.basket.allowance.left(node.offering) > 1
 
 
 def _settled(node: Node, now: float) -> bool:

@@ -13,8 +13,8 @@ from ebbtide.policy.rooms import Backlog, Jobs, Room
 from ebbtide.policy.shopping import Basket, Purchase, jobs_on
 from ebbtide.policy.solver.problem import Floats
 
-# With more shapes than this, a tight fit is worth more than foresight, and only the packer is quick enough.
-_MOST_SHAPES = 48
+# The work grows with the offerings and the square of the shapes. Beyond this only the packer is quick enough.
+_MOST_WORK = 20 * 32**2
 _FEW_MACHINES = 16
 _FIRSTS_TRIED = 4
 _CORDONED_WEIGHED = 16
@@ -28,8 +28,8 @@ class Buyer:
     def __init__(self, claims: Claims, observation: Observation, backlog: Backlog, *, foresight: bool) -> None:
         self._claims, self._observation, self._backlog = claims, observation, backlog
         self._shapes = list(backlog.jobs)
-        few = foresight and 0 < len(self._shapes) <= _MOST_SHAPES
-        self._offerings = claims.basket.to_be_had() if few else []
+        offerings = claims.basket.to_be_had() if foresight and backlog and claims.basket.allowance.is_ample() else []
+        self._offerings = offerings if len(self._shapes) ** 2 * max(len(offerings), 20) <= _MOST_WORK else []
 
     @cached_property
     def _outlook(self) -> Outlook:
@@ -69,7 +69,7 @@ class Buyer:
             return basket.buy(backlog)
         jobs = Counter({s: n for s, n in backlog.jobs.items() if self._outlook.buyable[self._shapes.index(s)]})
         best = self._one_by_one(jobs, trial := basket.copy())
-        if jobs_on(best) != jobs or not trial.allowance.has_as_much_left(basket.allowance):
+        if jobs_on(best) != jobs or not trial.allowance.is_ample():
             return basket.buy(backlog)
         others = []
         if len(jobs) > 1 and len(best) > 1:
@@ -106,6 +106,8 @@ class Buyer:
                 purchases.append(Purchase(offering, count, load=Counter({self._shapes[r]: int(load[r]) for r in rows})))
                 basket.add(purchases[-1])
                 left -= count * load
+            if basket.allowance.crowded_out(offering):
+                break
             sold_out[best] = not basket.allowed(offering)
         return purchases
 

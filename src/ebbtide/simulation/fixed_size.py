@@ -12,11 +12,12 @@ from ebbtide.model.demand import Gang, Layout, Shape
 from ebbtide.model.offering import Market, Offering
 from ebbtide.model.resources import GPU
 from ebbtide.model.spec import ClusterSpec
+from ebbtide.policy.gangs import members
 from ebbtide.policy.limits import Allowance
 from ebbtide.policy.packing import bulk
 from ebbtide.policy.rooms import Backlog, Jobs, Room, capacity
 from ebbtide.simulation.placement import Placement
-from ebbtide.simulation.provision import Provision, places
+from ebbtide.simulation.provision import Provision
 from ebbtide.simulation.scheduler import Job, SimulatedScheduler
 from ebbtide.simulation.submissions import Submissions
 from ebbtide.simulation.traces.trace import Trace
@@ -92,7 +93,7 @@ def _needs(spans: Sequence[_Span], worth: Callable[[Shape], float]) -> list[Gang
     needs |= {Gang("", span.gang.members, 0, span.gang.layout): None for span in spans if span.gang}
 
     def size(need: Gang) -> tuple[float, float]:
-        return max(map(worth, places(need))), sum(worth(shape) * count for shape, count in need.members)
+        return max(map(worth, members(need))), sum(worth(shape) * count for shape, count in need.members)
 
     return sorted(needs, key=size, reverse=True)
 
@@ -122,7 +123,7 @@ class _Cluster:
             if gang.layout is Layout.SPREAD:
                 provision.serve_gang(gang)
             else:
-                jobs += places(gang)
+                jobs += members(gang)
         provision.serve(jobs)
         self._keep(provision)
 
@@ -133,7 +134,7 @@ class _Cluster:
                 self.unmet += not provision.serve_gang(need)
                 self._keep(provision)
                 provision = self._empty()
-            if len(jobs := Backlog(places(need)).jobs) > 1:
+            if len(jobs := Backlog(members(need)).jobs) > 1:
                 # The scheduler may miss the tight fit of a mixed gang.
                 for _ in range(jobs.total()):
                     if self._starts(need):

@@ -5,13 +5,10 @@ from collections.abc import Sequence
 
 from ebbtide.model.demand import Gang, Layout, Shape
 from ebbtide.model.offering import Offering
+from ebbtide.policy.gangs import members
 from ebbtide.policy.limits import Allowance
-from ebbtide.policy.packing import pack
+from ebbtide.policy.packing import Packing, pack
 from ebbtide.policy.rooms import Backlog, Jobs, Room
-
-
-def places(gang: Gang) -> Jobs:
-    return Counter({gang.whole: 1} if gang.layout is Layout.PACKED else dict(gang.members))
 
 
 class Provision:
@@ -42,35 +39,35 @@ class Provision:
 
     def buy_for(self, shape: Shape) -> None:
         """One more machine for such a job, whatever room there is."""
-        for offering, _, load in self._quote(Counter([shape]), one_each=False):
+        for offering, _, load in self._quote(Counter([shape]), one_each=False).loads:
             self.buy(offering, load)
 
     def serve(self, jobs: Jobs, *, together: bool = False, one_each: bool = False) -> bool:
         """Whether every job has a place. Jobs that start `together` get all their places or none."""
         backlog = Backlog(jobs)
         rooms, meant_for = self._seat(backlog, one_each)
-        loads = self._quote(backlog.jobs, one_each)
-        served = sum(count * load.total() for _, count, load in loads) == backlog.jobs.total()
+        packing = self._quote(backlog.jobs, one_each)
+        served = packing.holds(backlog.jobs)
         if served or not together:
             self._meant_for |= meant_for
             self.claimed.update(rooms)
             for index, room in rooms.items():
                 self.rooms[index] = room
-            for offering, count, load in loads:
+            for offering, count, load in packing.loads:
                 for _ in range(count):
                     self.buy(offering, load)
         return served
 
     def serve_gang(self, gang: Gang) -> bool:
-        return self.serve(places(gang), together=True, one_each=gang.layout is Layout.SPREAD)
+        return self.serve(members(gang), together=True, one_each=gang.layout is Layout.SPREAD)
 
     def has_room_for(self, gang: Gang) -> bool:
-        self._seat(backlog := Backlog(places(gang)), one_each=gang.layout is Layout.SPREAD)
+        self._seat(backlog := Backlog(members(gang)), one_each=gang.layout is Layout.SPREAD)
         return not backlog
 
-    def _quote(self, jobs: Jobs, one_each: bool) -> list[tuple[Offering, int, Jobs]]:
+    def _quote(self, jobs: Jobs, one_each: bool) -> Packing:
         allowed = [offering for offering in self._offerings if self._allowance.left(offering)] if jobs else []
-        return pack(jobs, allowed, caps=self._allowance.caps(allowed), one_each=one_each).loads if allowed else []
+        return pack(jobs, allowed, caps=self._allowance.caps(allowed), one_each=one_each) if allowed else Packing([])
 
     def _seat(self, backlog: Backlog, one_each: bool) -> tuple[dict[int, Room], dict[int, Jobs]]:
         """Booting nodes first take what they were bought for. First fit would miss the packer's fit, and buy twice."""

@@ -11,9 +11,10 @@ from ebbtide.model.machine import Machine
 from ebbtide.model.observation import Observation, Observed
 from ebbtide.model.offering import Offering
 from ebbtide.model.spec import ClusterSpec
+from ebbtide.policy.gangs import members
 from ebbtide.policy.limits import Allowance
 from ebbtide.policy.rooms import Backlog, Jobs, Room, Traits
-from ebbtide.simulation.provision import Provision, places
+from ebbtide.simulation.provision import Provision
 
 IDLE_TIMEOUT_S = 300.0
 _RETRY_S = 300.0
@@ -102,7 +103,7 @@ class IdleTimeout:
                 continue
             if not provision.serve_gang(gang):
                 hopeless.add((gang.members, gang.layout))
-            elif len(jobs := Backlog(places(gang)).jobs) > 1:
+            elif len(jobs := Backlog(members(gang)).jobs) > 1:
                 missed = True
                 if not booting and not provision.bought:
                     provision.buy_for(next(iter(jobs)))
