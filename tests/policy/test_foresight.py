@@ -79,6 +79,8 @@ def test_spare_room_is_bought_where_coming_work_will_fill_it():
             world.run(120)
     assert alone.bought() == {"medium": 1}
     assert stream.bought()["large"] > stream.bought()["medium"]
+    assert alone.said("launch") == ["the cheapest fit for 1 x job (5 cpu)"]
+    assert stream.said("launch")[-1].endswith("less the room that coming work should fill")
 
 
 def test_a_large_queue_is_packed_as_tightly_as_by_the_packer():

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -10,7 +11,7 @@ from ebbtide.model.observation import Observation
 from ebbtide.policy.claims import Claims
 from ebbtide.policy.outlook import Machines, Outlook
 from ebbtide.policy.rooms import Backlog, Jobs, Room
-from ebbtide.policy.shopping import Basket, Purchase, jobs_on
+from ebbtide.policy.shopping import Basket, Purchase, fit_for, jobs_on
 from ebbtide.policy.solver.problem import Floats
 
 # The work grows with the offerings and the square of the shapes. Beyond this only the packer is quick enough.
@@ -82,9 +83,19 @@ class Buyer:
         if others := [purchases for purchases in others if jobs_on(purchases) == jobs]:
             best = min(best, *others, key=self._cost)
         for purchase in best:
-            basket.add(purchase)
+            basket.add(self._explained(purchase))
         backlog.remove(jobs)
         return jobs
+
+    def _explained(self, purchase: Purchase) -> Purchase:
+        """A user who sees a cheaper machine that would do is told why it was passed over."""
+        machines, load = self._outlook.machines, self._rows([purchase.load])[0]
+        roomy = (machines.room * machines.workers[:, None] >= load @ self._outlook.sizes[: len(load)]).all(axis=1)
+        would_do = roomy & machines.fits[:, load.nonzero()[0]].all(axis=1)
+        if not (machines.price[would_do] < self._outlook.price_of(purchase.offering)).any():
+            return purchase
+        why = "counting what it is billed until it empties, less the room that coming work should fill"
+        return replace(purchase, cause=f"{fit_for(purchase.load)}, {why}")
 
     def _one_by_one(self, jobs: Jobs, basket: Basket, *, dearest_first: bool = False) -> list[Purchase]:
         """Again and again, the machine and load that cost the least for what the load is worth."""

@@ -96,9 +96,7 @@ def call_scheduler(draft: Draft, fleet: Fleet, observation: Observation, *, crow
             continue
         report = fleet.report(node)
         if report.cordoned and node.phase is Phase.READY and not observation.can_uncordon:
-            node = draft.move(
-                replace(node, cause=Cause.SURPLUS), Phase.CORDONED, "the scheduler has closed it for good"
-            )
+            node = draft.move(replace(node, cause=Cause.SURPLUS), Phase.CORDONED, "the scheduler has closed it")
         wanted = node.phase is Phase.CORDONED
         if node.phase is Phase.RELEASING:
             if draft.may_call(node):
