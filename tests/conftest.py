@@ -22,3 +22,11 @@ def sandbox(tmp_path, monkeypatch):
     made = Sandbox(tmp_path, monkeypatch)
     yield made
     made.clean_up()
+
+
+@pytest.fixture
+def ray(sandbox, monkeypatch):
+    from support.ray_cluster import ray_bed
+
+    with ray_bed(sandbox, monkeypatch) as bed:
+        yield bed

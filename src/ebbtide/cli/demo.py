@@ -1,4 +1,4 @@
-"""`demo`: a real Dask cluster on this computer, through the same path as any other."""
+"""`demo`: a real Dask or Ray cluster on this computer, through the same path as any other."""
 
 from __future__ import annotations
 
@@ -6,21 +6,21 @@ import contextlib
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from enum import Enum
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from ebbtide.cli import common
 from ebbtide.cli.common import AsJson, plain_errors, print_json
+from ebbtide.cli.demo_clients import Burst, Tasks, dask_client, prepare_for_ray, ray_client
 from ebbtide.model import words
 from ebbtide.model.errors import EbbtideError
 from ebbtide.model.state import Event
 
 if TYPE_CHECKING:
-    from distributed import Client
-
     from ebbtide.controller.service import Service
 
 GIB = 2**30
@@ -41,12 +41,9 @@ CONFIG = {
 }
 
 
-@dataclass(frozen=True)
-class Tasks:
-    kind: str
-    count: int
-    seconds: float
-    resources: dict[str, float] | None = None
+class Kind(Enum):
+    DASK = "dask"
+    RAY = "ray"
 
 
 BURSTS = (
@@ -59,20 +56,24 @@ BURSTS = (
 )
 
 
-def demo(as_json: AsJson = False) -> None:
-    """Watch a real Dask cluster grow and shrink on this computer. It takes about a minute."""
-    from distributed import Client
-
+def demo(
+    scheduler: Annotated[Kind, typer.Option(help="The scheduler to run.")] = Kind.DASK, as_json: AsJson = False
+) -> None:
+    """Watch a real Dask or Ray cluster grow and shrink on this computer. It takes about a minute."""
     from ebbtide.config.loading import load_mapping
     from ebbtide.controller.service import Service
 
     common.stop_as_on_ctrl_c()
     started = time.monotonic()
-    with plain_errors(as_json), tempfile.TemporaryDirectory(prefix="ebbtide-demo-") as folder:
-        service = Service(load_mapping(CONFIG), Path(folder).resolve())
+    # The paths of Ray's sockets must be short, and the usual temporary folder's may not be.
+    parent, client = ("/tmp", ray_client) if scheduler is Kind.RAY else (None, dask_client)
+    with plain_errors(as_json), tempfile.TemporaryDirectory(prefix="ebbtide-demo-", dir=parent) as folder:
+        if scheduler is Kind.RAY:
+            prepare_for_ray(folder)
+        service = Service(load_mapping(CONFIG | {"scheduler": {"type": scheduler.value}}), Path(folder).resolve())
         try:
-            with _screen(service, as_json) as show, Client(service.scheduler.address) as client:
-                tasks_done = _play(client, service, show)
+            with _screen(service, as_json) as show, client(service.scheduler) as burst:
+                tasks_done = _play(burst, service, show)
                 final_nodes = service.status["nodes"]
         finally:
             service.request_down()
@@ -94,7 +95,7 @@ def demo(as_json: AsJson = False) -> None:
         )
 
 
-def _play(client: Client, service: Service, show: Callable[[str], None]) -> int:
+def _play(burst: Burst, service: Service, show: Callable[[str], None]) -> int:
     def wait(note: str, until: Callable[[], bool]) -> None:
         deadline = time.monotonic() + _PATIENCE_S
         while not until():
@@ -103,18 +104,7 @@ def _play(client: Client, service: Service, show: Callable[[str], None]) -> int:
             show(note)
             time.sleep(0.2)
 
-    def burst(note: str, groups: list[Tasks]) -> int:
-        futures: list[Any] = []
-        for tasks in groups:
-            keys = [f"{tasks.kind}-{index}" for index in range(tasks.count)]
-            futures += client.map(time.sleep, [tasks.seconds] * tasks.count, key=keys, resources=tasks.resources)
-        wait(note, lambda: all(future.done() for future in futures))
-        done = len(client.gather(futures))
-        for future in futures:
-            future.release()  # A result that someone still wants keeps a node.
-        return done
-
-    done = sum(burst(f"Step {n} of 4: {note}", groups) for n, (note, groups) in enumerate(BURSTS, start=1))
+    done = sum(burst(groups, partial(wait, f"Step {n} of 4: {note}")) for n, (note, groups) in enumerate(BURSTS, 1))
     wait("Step 4 of 4: nothing is left to do, so the tide goes out", lambda: not service.status["nodes"])
     return done
 

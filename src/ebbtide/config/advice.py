@@ -9,6 +9,8 @@ from ebbtide.model.spec import ClusterSpec
 
 
 def advise(config: Config, spec: ClusterSpec) -> Iterator[str]:
+    if config.scheduler:
+        yield from config.scheduler.advice()
     limits, types = spec.limits, spec.node_types
     most = min(limits.max_nodes, sum(node_type.max for node_type in types.values()))
     budget = limits.cost_per_hour if limits.total_cost else 0

@@ -2,7 +2,7 @@
 
 import difflib
 from abc import abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
@@ -93,6 +93,10 @@ class SchedulerConfig(Section):
 
     type: str
     address: str | None = None
+
+    def advice(self) -> Iterator[str]:
+        """Warnings that need no running scheduler."""
+        yield from ()
 
     @abstractmethod
     def head_command(self, home: Home) -> list[str]:

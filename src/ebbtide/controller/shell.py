@@ -17,7 +17,7 @@ from ebbtide.controller.health import Health, log
 from ebbtide.controller.step import Controller
 from ebbtide.model import words
 from ebbtide.model.actions import Action, Launch, Release, Result, Terminate
-from ebbtide.model.adapters import Provider, Scheduler
+from ebbtide.model.adapters import Provider, Scheduler, ShowsStatus
 from ebbtide.model.demand import Finished, Shape
 from ebbtide.model.errors import AlreadyRunningError, EbbtideError, explain
 from ebbtide.model.node import LEAVING
@@ -193,6 +193,9 @@ class Shell:
             failures = failures + 1 if await self._observe() else 0
             if failures:
                 await asyncio.sleep(self._backoff_s(failures))
+            elif isinstance(self._scheduler, ShowsStatus):
+                with contextlib.suppress(Exception):  # It is only a copy, and is sent again after the next look.
+                    await _within(_POLL_TIMEOUT_S, self._scheduler.show(self.status))
 
     async def _observe(self) -> Exception | None:
         assert self._scheduler is not None

@@ -1,7 +1,7 @@
 """The contracts of the two kinds of adapter. `ebbtide.testing` checks them."""
 
 from collections.abc import Mapping, Sequence
-from typing import Protocol
+from typing import Any, Protocol, runtime_checkable
 
 from ebbtide.model.actions import Launch
 from ebbtide.model.machine import Machine
@@ -60,3 +60,11 @@ class Scheduler(Protocol):
 
     async def close(self) -> None:
         """Let go of the scheduler, and leave it working."""
+
+
+@runtime_checkable
+class ShowsStatus(Protocol):
+    """A scheduler whose own tools have a place for an autoscaler's status."""
+
+    async def show(self, status: Mapping[str, Any]) -> None:
+        """`status` is what `ebbtide status --json` prints."""

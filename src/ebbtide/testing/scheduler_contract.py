@@ -8,6 +8,8 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Awaitable, Callable
 
+import pytest
+
 from ebbtide.model.adapters import Scheduler
 from ebbtide.model.demand import Finished, Shape
 from ebbtide.model.observation import Observation
@@ -66,6 +68,11 @@ class SchedulerBed(Bed, ABC):
 
 
 class SchedulerContract:
+    """A subclass turns off what its scheduler cannot do. Observations say whether it can undo a cordon."""
+
+    reports_single_jobs = True
+    bars_late_nodes = True
+
     def test_equal_jobs_are_one_group_and_running_ones_leave_it(self, bed: SchedulerBed) -> None:
         async def scenario(scheduler: Scheduler) -> None:
             bed.submit(5)
@@ -83,7 +90,14 @@ class SchedulerContract:
             bed.submit(5)
             await bed.started(2)
             await scheduler.cordon("a1-0")
-            await bed.sees(scheduler, 3, {"a1-0": 2})
+            if not (await bed.sees(scheduler, 3, {"a1-0": 2})).can_uncordon:
+                await bed.eventually(scheduler.observe, lambda seen: seen.nodes["a1-0"].cordoned)
+                assert await scheduler.release("a1-0") is not None
+                bed.finish_jobs()
+                await bed.eventually(lambda _: scheduler.release("a1-0"), lambda refusal: refusal is None)
+                await bed.sees(scheduler, 3, {})
+                assert bed.starts() == 2
+                return
             bed.finish_jobs()
             assert (await bed.sees(scheduler, 3, {"a1-0": 0})).nodes["a1-0"].cordoned
             await scheduler.uncordon("a1-0")
@@ -93,6 +107,9 @@ class SchedulerContract:
         bed.run(scenario)
 
     def test_each_arrival_and_each_finish_is_reported_once_with_its_shape(self, bed: SchedulerBed) -> None:
+        if not self.reports_single_jobs:
+            pytest.skip("this scheduler reports no arrivals and no finishes")
+
         async def scenario(scheduler: Scheduler) -> None:
             arrived: Counter[Shape] = Counter()
             finished: list[Finished] = []
@@ -148,6 +165,8 @@ class SchedulerContract:
         async def scenario(scheduler: Scheduler) -> None:
             bed.submit(3)
             assert await scheduler.release("a1-0") is None
+            if not self.bars_late_nodes:
+                pytest.skip("this scheduler cannot keep jobs from a node that it does not know yet")
             bed.start_node("a1-0", TWO_CPUS)
             await bed.sees(scheduler, 3, {"a1-0": 0})
             bed.start_node("a1-1", TWO_CPUS)

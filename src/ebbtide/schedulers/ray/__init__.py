@@ -1,0 +1,1 @@
+"""Ray, with ebbtide in the place of its autoscaler."""

@@ -1,0 +1,78 @@
+"""The commands that start Ray's head and its workers."""
+
+import json
+import math
+import re
+import site
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+
+from ebbtide.model.errors import Failure, ProviderError
+from ebbtide.model.offering import Offering
+from ebbtide.model.resources import CPU, GPU, MEMORY
+
+LOOPBACK = "127.0.0.1"
+# Without it, Ray swaps a loopback address for that of the interface which leads to the internet.
+STAY_ON_LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+
+_RAY = "ray.scripts.scripts"
+_JOINING = "ebbtide.schedulers.ray.joining"
+# Nodes on one computer would all ask for the same default ports.
+_ANY_PORTS = ("--min-worker-port=0", "--max-worker-port=0", "--dashboard-agent-listen-port=0")
+_FLAGS = {CPU: "--num-cpus", GPU: "--num-gpus", MEMORY: "--memory"}
+_LABEL_WORD = r"[A-Za-z0-9]([\w.-]{0,61}[A-Za-z0-9])?"
+
+
+def on_loopback(address: str) -> bool:
+    return address.rpartition(":")[0] in (LOOPBACK, "localhost")
+
+
+def head(own_home: Path, port: int, client_port: int, token: Mapping[str, str]) -> list[str]:
+    # Unless its home has this file, Ray asks the metadata addresses of three clouds where it runs.
+    own_home.mkdir(exist_ok=True)
+    (own_home / "ray_bootstrap_config.yaml").write_text("{}\n")
+    environment = {
+        "HOME": str(own_home),
+        "PYTHONUSERBASE": site.getuserbase(),
+        "RAY_USAGE_STATS_REPORT_URL": "",  # Ray would report that reporting is off.
+        "RAY_enable_autoscaler_v2": "1",  # Else `request_resources` is missing from the state.
+        "RAY_max_resource_shapes_per_load_report": "-1",  # Else a large backlog can be.
+        **STAY_ON_LOOPBACK,
+        **token,
+    }
+    return [
+        *_start(_RAY, environment),
+        *("--head", "--no-monitor", f"--node-ip-address={LOOPBACK}", f"--port={port}", *_ANY_PORTS),
+        *("--num-cpus=0", "--num-gpus=0", "--include-dashboard=false", f"--ray-client-server-port={client_port}"),
+    ]
+
+
+def worker(address: str, instance_id: str, offering: Offering, token: Mapping[str, str]) -> list[str]:
+    if offering.workers != 1:
+        message = f"a Ray node is one worker, so remove node_types.{offering.node_type}.workers"
+        raise ProviderError(Failure.BAD_CONFIG, message)
+    environment = {
+        "RAY_CLOUD_INSTANCE_ID": instance_id,
+        "RAY_NODE_TYPE_NAME": offering.node_type,
+        # By default a node ends itself, and its work, after one minute without the head.
+        "RAY_gcs_rpc_server_reconnect_timeout_s": "3600",
+        **(STAY_ON_LOOPBACK if on_loopback(address) else {}),
+        **token,
+    }
+    # Ray takes whole amounts only.
+    amounts = {GPU: 0} | {name: max(1, math.floor(amount)) for name, amount in offering.resources.items()}
+    flags = [f"{flag}={amounts.pop(name)}" for name, flag in _FLAGS.items() if name in amounts]
+    labels = ",".join(f"{key}={value}" for key, value in offering.all_labels.items() if _selectable(key, value))
+    flags += [f"--address={address}", f"--resources={json.dumps(amounts)}", f"--labels={labels}"]
+    return [*_start(_JOINING, environment), *flags, *_ANY_PORTS]
+
+
+def _start(module: str, environment: Mapping[str, str]) -> list[str]:
+    settings = (f"{name}={value}" for name, value in environment.items())
+    return ["env", *settings, sys.executable, "-m", module, "start", "--block", "--disable-usage-stats"]
+
+
+def _selectable(key: str, value: str) -> bool:
+    """Ray refuses to start with any other label, and no job could ask for one."""
+    return bool(re.fullmatch(rf"([a-z0-9.-]+/)?{_LABEL_WORD}={_LABEL_WORD}", f"{key}={value}", re.ASCII))

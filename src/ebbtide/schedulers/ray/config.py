@@ -1,0 +1,91 @@
+"""The `scheduler` section for Ray."""
+
+import re
+import socket
+from collections.abc import Iterator
+from importlib import metadata, util
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import Field, field_validator
+
+from ebbtide.config.sections import ExistingFile, Home, SchedulerConfig
+from ebbtide.config.units import shown
+from ebbtide.model.adapters import Scheduler
+from ebbtide.model.errors import ConfigError, SchedulerError
+from ebbtide.schedulers.ray import commands, tokens
+
+TESTED_VERSIONS = ("2.61",)
+
+Options = list[Annotated[str, Field(coerce_numbers_to_str=True)]]
+
+
+class RayConfig(SchedulerConfig):
+    token_file: ExistingFile | None = None
+    head_options: Options = Field(default_factory=list)
+    worker_options: Options = Field(default_factory=list)
+
+    @field_validator("address")
+    @classmethod
+    def _host_and_port(cls, address: str | None) -> str | None:
+        if address is None:
+            return None
+        match = re.fullmatch(r"(\w[\w.-]*|\[[\da-fA-F:.]+\]):(?P<port>[0-9]{1,5})", address.strip())
+        if not match or not 0 < int(match["port"]) < 65536:
+            raise ValueError(f"expected what `ray start --address` takes, such as 10.0.0.5:6379, not {shown(address)}")
+        return match[0]
+
+    def advice(self) -> Iterator[str]:
+        try:
+            version = metadata.version("ray")
+        except metadata.PackageNotFoundError:
+            return
+        if ".".join(version.split(".")[:2]) not in TESTED_VERSIONS:
+            yield (
+                f"Ray {version} is untested. ebbtide uses Ray's internal autoscaler interface, which can change "
+                f"in any release, and has been tested with Ray {', '.join(TESTED_VERSIONS)}"
+            )
+
+    def token(self, home: Home) -> dict[str, str]:
+        return tokens.find(self.token_file, None if self.address else home.folder / "ray-token")
+
+    def head_command(self, home: Home) -> list[str]:
+        require_ray()
+        tokens.read(self.token(home))  # A bad one is better named now than found in the head's log.
+        with socket.create_server((commands.LOOPBACK, 0)) as one, socket.create_server((commands.LOOPBACK, 0)) as two:
+            port, client_port = one.getsockname()[1], two.getsockname()[1]
+        _address_file(home).write_text(f"{commands.LOOPBACK}:{port}")
+        command = commands.head(home.folder / "ray-home", port, client_port, self.token(home))
+        return [*command, *self.head_options]
+
+    def head_address(self, home: Home) -> str | None:
+        from ebbtide.schedulers.ray.gcs import Gcs
+
+        address = _address_file(home).read_text()
+        gcs = Gcs(address, tokens.read(self.token(home)))
+        try:
+            # The port opens before the head's own node has joined, and a driver needs that node.
+            return address if gcs.state().node_states else None
+        except SchedulerError:
+            return None
+        finally:
+            gcs.close()
+
+    def build(self, home: Home, address: str) -> Scheduler:
+        require_ray()
+        from ebbtide.schedulers.ray.adapter import RayScheduler
+
+        return RayScheduler(self, home, address)
+
+
+def require_ray() -> None:
+    for module, name in (("ray", "Ray"), ("grpc", "grpcio")):
+        if util.find_spec(module) is None:
+            raise ConfigError(
+                f"the Ray scheduler needs {name}, which is not installed; "
+                "add it with `pip install '/path/to/ebbtide[ray]'`, giving the folder of ebbtide's source"
+            )
+
+
+def _address_file(home: Home) -> Path:
+    return home.folder / "ray-address"

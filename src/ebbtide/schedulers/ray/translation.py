@@ -1,0 +1,156 @@
+"""From Ray's terms to ours."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from ray.core.generated import common_pb2
+
+from ebbtide.model.demand import Constraint, Gang, Layout, Running, Shape, Waiting
+from ebbtide.model.observation import NodeReport, Observation, Worker
+from ebbtide.model.resources import CPU, GPU, MEMORY, NOTHING, Resources
+from ebbtide.schedulers.ray.gcs import messages
+
+HOLDS_OBJECT = "holds the only copy of an object that is still referenced"
+HOLDS_BUNDLE = "holds part of a placement group"
+HOLDS_WORKER = "hosts an actor or a task that takes no resources"
+
+_OUR_NAME = {"CPU": CPU, "GPU": GPU}
+_OBJECTS = "object_store_memory"
+_IN_GROUP = re.compile(r".+_group_(\d+_)?[0-9a-f]{36}")
+_ONE_NODE = re.compile(r"node:(?!__internal_implicit_resource_).*")
+_LAYOUTS = {"STRICT_PACK": Layout.PACKED, "STRICT_SPREAD": Layout.SPREAD}
+_NOT_IN = vars(common_pb2)["LABEL_OPERATOR_NOT_IN"]
+# A job that asks for nothing still needs some node.
+_NEXT_TO_NOTHING = Resources(cpu=0.0001)
+# Drivers report their backlog once a second, and the head collects the reports as often.
+_QUEUE_LAG_S = 3.0
+_SHAPES_KEPT = 100
+
+
+def instance_id(node_id: str, cluster: str) -> str:
+    return f"{node_id}@{cluster}"
+
+
+def live_nodes(state: Any) -> list[Any]:
+    return [node for node in state.node_states if node.status != messages.DEAD]
+
+
+def has_bundles(node: Any) -> bool:
+    return any(_IN_GROUP.fullmatch(name) for name in node.total_resources)
+
+
+def why_busy(node: Any) -> str:
+    """In words that follow "it"."""
+    return " and ".join(_holds(node)) or "still has a task, an actor or an object"
+
+
+class Translator:
+    """Ray tells no times and names no running jobs, so this remembers what it saw, and since when."""
+
+    def __init__(self, cluster: str) -> None:
+        self._suffix = instance_id("", cluster)
+        self._seen_since: dict[object, float] = {}
+        self._seen_before: dict[object, float] = {}
+        self._shapes: list[Shape] = []
+
+    def observation(self, state: Any, now: float) -> Observation:
+        self._seen_before, self._seen_since = self._seen_since, {}
+        queue: Counter[tuple[Shape, bool]] = Counter()
+        for group in state.pending_resource_requests:
+            # Work inside a placement group uses what the group has reserved.
+            if group.count > 0 and not any(map(_IN_GROUP.fullmatch, group.request.resources_bundle)):
+                queue[_shape(group.request), _pinned(group.request)] += group.count
+        self._shapes = list(dict.fromkeys([*(shape for shape, _ in queue), *self._shapes]))[:_SHAPES_KEPT]
+        requests: Counter[Shape] = Counter()
+        for constraint in state.cluster_resource_constraints:
+            for group in constraint.resource_requests:
+                requests[_shape(group.request)] += group.count
+        # A head that is closed to work is no capacity.
+        nodes = {self._name(n): n for n in live_nodes(state) if _resources(n.total_resources).keys() - {MEMORY}}
+        return Observation(
+            begun_at=now,
+            waiting=tuple(Waiting(key[0], count, self._since(key, now), key[1]) for key, count in queue.items()),
+            nodes={name: self._report(name, node, now) for name, node in nodes.items()},
+            gangs=tuple(gang for g in state.pending_gang_resource_requests if (gang := self._gang(g, nodes, now))),
+            requests=tuple((+requests).items()),
+            queue_lag_s=_QUEUE_LAG_S,
+            can_uncordon=False,
+        )
+
+    def _since(self, key: object, now: float) -> float:
+        return self._seen_since.setdefault(key, self._seen_before.get(key, now))
+
+    def _name(self, node: Any) -> str:
+        ours = node.instance_id.endswith(self._suffix)
+        return node.instance_id.removesuffix(self._suffix) if ours else f"{node.node_ip_address}/{node.node_id.hex()}"
+
+    def _gang(self, request: Any, nodes: Mapping[str, Any], now: float) -> Gang | None:
+        group_id, _, rest = request.details.partition(":")  # "id:strategy|state"
+        bundles = request.bundle_selectors[0].resource_requests if request.bundle_selectors else request.requests
+        if not bundles:
+            return None
+        layout = _LAYOUTS.get(rest.partition("|")[0], Layout.ANY)
+        hosts = (name for name, node in nodes.items() if f"bundle_group_{group_id}" in node.total_resources)
+        apart_from = frozenset(hosts if layout is Layout.SPREAD else ())
+        members = tuple(Counter(map(_shape, bundles)).items())
+        return Gang(group_id, members, self._since(group_id, now), layout, apart_from)
+
+    def _report(self, name: str, node: Any, now: float) -> NodeReport:
+        total, used = _resources(node.total_resources), _used(node)
+        cordoned = node.status == messages.DRAINING
+        load = _likely_load(used, (s for s in self._shapes if all(c.allows(node.labels) for c in s.constraints)))
+        return NodeReport(
+            workers=(Worker(total, NOTHING if cordoned else total - used),),
+            running=tuple(Running(shape, count, self._since((name, shape), now)) for shape, count in load.items()),
+            cordoned=cordoned,
+            holds=_holds(node),
+            last_used_at=now - node.idle_duration_ms / 1000,
+            labels=dict(node.labels),
+        )
+
+
+def _resources(amounts: Mapping[str, float]) -> Resources:
+    kept = (name for name in amounts if not (name == _OBJECTS or name.startswith("node:") or _IN_GROUP.fullmatch(name)))
+    return Resources({_OUR_NAME.get(name, name): amounts[name] for name in kept})
+
+
+def _used(node: Any) -> Resources:
+    return _resources(node.total_resources) - _resources(node.available_resources)
+
+
+def _shape(request: Any) -> Shape:
+    # Further selectors are fallbacks, which Ray uses where such nodes exist.
+    rules = request.label_selectors[0].label_constraints if request.label_selectors else ()
+    constraints = (Constraint(r.label_key, tuple(sorted(r.label_values)), r.operator == _NOT_IN) for r in rules)
+    return Shape(_resources(request.resources_bundle) or _NEXT_TO_NOTHING, constraints=tuple(sorted(constraints)))
+
+
+def _pinned(request: Any) -> bool:
+    by_label = any(rule.label == "ray.io/node-id" and not rule.negated for rule in _shape(request).constraints)
+    return by_label or any(map(_ONE_NODE.fullmatch, request.resources_bundle))
+
+
+def _holds(node: Any) -> tuple[str, ...]:
+    if node.status == messages.IDLE:
+        return ()
+    holds = []
+    if node.available_resources.get(_OBJECTS, 0) < node.total_resources.get(_OBJECTS, 0):
+        holds.append(HOLDS_OBJECT)
+    if has_bundles(node):
+        holds.append(HOLDS_BUNDLE)
+    if node.status == messages.RUNNING and not holds and not _used(node):
+        holds.append(HOLDS_WORKER)
+    return tuple(holds)
+
+
+def _likely_load(used: Resources, shapes: Iterable[Shape]) -> dict[Shape, int]:
+    """Ray gives only the sum that is in use. It is read as jobs like those that have waited, and one for the rest."""
+    load: dict[Shape, int] = {}
+    if not used:
+        return load
+    for shape in sorted(shapes, key=lambda shape: -len(shape.resources)):
+        if shape.resources != _NEXT_TO_NOTHING and (count := int(used.holds(shape.resources))):
+            load[shape], used = count, used - shape.resources * count
+    return load | ({Shape(used): 1} if used else {})

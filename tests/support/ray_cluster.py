@@ -1,0 +1,142 @@
+"""A real Ray head on loopback, and a driver in a process of its own, so that Ray leaves pytest's process alone."""
+
+import contextlib
+import os
+import subprocess
+import sys
+import tempfile
+from importlib import util
+
+import psutil
+import pytest
+
+from ebbtide.config.sections import Home
+from ebbtide.model.machine import NODE_ID
+from ebbtide.schedulers.ray.config import RayConfig
+from ebbtide.testing.scheduler_contract import SchedulerBed
+
+from support import wait_until
+
+SMALL_STORE = ["--object-store-memory=100000000"]
+
+DRIVER = """
+import os, pathlib, sys, time, uuid
+import ray
+from ray.autoscaler.sdk import request_resources
+from ray.util import placement_group, remove_placement_group
+
+answers, sys.stdout = os.fdopen(os.dup(1), "w"), sys.stderr
+os.dup2(2, 1)
+ray.init(log_to_driver=False)
+gate, kept = pathlib.Path(sys.argv[1]), []
+
+@ray.remote
+def hold():
+    (gate / f"start-{uuid.uuid4().hex}").touch()
+    while not (gate / "open").exists():
+        time.sleep(0.05)
+    return os.environ["RAY_NODE_TYPE_NAME"]
+
+@ray.remote
+def make():
+    return bytes(1_000_000)
+
+@ray.remote
+def size(data):
+    return len(data)
+
+@ray.remote(num_cpus=0)
+class Tally:
+    count = 0
+
+    def add(self):
+        self.count += 1
+        return self.count
+
+for line in sys.stdin:
+    print(repr(eval(line)), file=answers, flush=True)
+"""
+
+
+class RayBed(SchedulerBed):
+    def __init__(self, sandbox):
+        self.sandbox = sandbox
+        self.home = Home("test", sandbox.folder)
+        self.gate = sandbox.folder / "gate"
+        self.gate.mkdir()
+        self.driver = None
+
+    def start(self, **keys):
+        self.config = RayConfig(type="ray", head_options=SMALL_STORE, worker_options=SMALL_STORE, **keys)
+        head = self.sandbox.start(*self.config.head_command(self.home))
+        self.address = wait_until(lambda: self.config.head_address(self.home) or head.poll() is not None)
+        assert head.poll() is None, head.output()
+        self.environment = {**os.environ, **self.scheduler().client_environment()}
+        self.driver = subprocess.Popen(
+            [sys.executable, "-c", DRIVER, self.gate],
+            env=self.environment,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+        )
+        self.sandbox.children.append(self.driver)
+        return self
+
+    def ask(self, expression):
+        """The repr of an expression's value in the driver."""
+        print(expression, file=self.driver.stdin, flush=True)
+        answer = self.driver.stdout.readline()
+        assert answer, "the driver has ended"
+        return answer.strip()
+
+    def scheduler(self):
+        return self.config.build(self.home, self.address)
+
+    def start_node(self, node_id, offering):
+        self.sandbox.start(*(part.replace(NODE_ID, node_id) for part in self.scheduler().worker_command(offering)))
+
+    def submit(self, count, options=""):
+        self.ask(f"kept.extend(job.remote() for job in [hold.options({options})] * {count})")
+
+    def finish_jobs(self):
+        (self.gate / "open").touch()
+
+    def starts(self):
+        return len(list(self.gate.glob("start-*")))
+
+    def scale(self, node_types, **sections):
+        token_file = self.environment["RAY_AUTH_TOKEN_PATH"]
+        scheduler = {"type": "ray", "token_file": token_file, "worker_options": SMALL_STORE}
+        scaling = {"idle_timeout": "2s"}  # Ray takes up to a second to show that a node has got work.
+        self.sandbox.write_config(self.address, node_types, scheduler=scheduler, scaling=scaling, **sections)
+        return self.sandbox.start_controller()
+
+
+@contextlib.contextmanager
+def ray_bed(sandbox, monkeypatch):
+    """A bed whose head is not started yet."""
+    if util.find_spec("ray") is None:
+        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)("Ray is not installed")
+    for name in [name for name in os.environ if name.startswith("RAY_")]:
+        monkeypatch.delenv(name)
+    # Ray's sockets need a shorter path than pytest's folders have.
+    with tempfile.TemporaryDirectory(prefix="ray-", dir="/tmp") as folder:
+        monkeypatch.setenv("RAY_TMPDIR", folder)
+        monkeypatch.setenv("RAY_memory_monitor_refresh_ms", "0")  # A full test machine is no reason to kill a task.
+        monkeypatch.setenv("RAY_enable_worker_prestart", "0")
+        bed = RayBed(sandbox)
+        try:
+            yield bed
+        finally:
+            # Ray's workers set their titles, which wipes the mark that the sandbox finds them by.
+            family = set()
+            for process in sandbox.processes():
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    family.update(process.children(recursive=True))
+            sandbox.clean_up()
+            for process in family:
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    process.kill()
+            if bed.driver:
+                bed.driver.stdin.close()
+                bed.driver.stdout.close()
