@@ -24,8 +24,8 @@ _LAYOUTS = {"STRICT_PACK": Layout.PACKED, "STRICT_SPREAD": Layout.SPREAD}
 _NOT_IN = vars(common_pb2)["LABEL_OPERATOR_NOT_IN"]
 # A job that asks for nothing still needs some node.
 _NEXT_TO_NOTHING = Resources(cpu=0.0001)
-# Drivers report their backlog once a second, and the head collects the reports as often.
-_QUEUE_LAG_S = 3.0
+# A task that has its resources still shows as waiting until its process has started and its driver has reported.
+_QUEUE_LAG_S = 10.0
 _SHAPES_KEPT = 100
 
 
