@@ -24,18 +24,11 @@ from distributed import Client, LocalCluster, wait
 from distributed.deploy.subprocess import SubprocessCluster
 
 import ebbtide
+from ebbtide.cli.demo_clients import Tasks
 
 MAX_WORKERS = 6
 # Long enough for any burst that can finish.
 GIVE_UP_S = 30
-
-
-@dataclass(frozen=True)
-class Tasks:
-    kind: str
-    count: int
-    seconds: float
-    resources: dict[str, float] | None = None
 
 
 BURSTS = {

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from ebbtide.model.errors import ConfigError
 from ebbtide.simulation.ledger import HEADERS
+from ebbtide.store.folder import STORE_NAME
 
 
 def check_outputs(report: Path | None, ledger: Path | None, inputs: Sequence[Path]) -> None:
@@ -23,7 +24,7 @@ def check_outputs(report: Path | None, ledger: Path | None, inputs: Sequence[Pat
 
 
 def _overwrites(path: Path, inputs: Sequence[Path]) -> str | None:
-    files = [file for given in inputs for file in (given.glob("store.db*") if given.is_dir() else [given])]
+    files = [file for given in inputs for file in (given.glob(f"{STORE_NAME}*") if given.is_dir() else [given])]
     if path.is_file() and any(file.exists() and path.samefile(file) for file in files):
         return f"this would overwrite {path}, which is an input"
     return None

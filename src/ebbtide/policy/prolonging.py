@@ -26,13 +26,15 @@ def prolonged(claims: Claims, observation: Observation) -> dict[str, str]:
     closed = {node.id: node.reason for node in claims.nodes if node.cause is Cause.PROLONGED}
     if draft.state.jobs_moved_at != draft.now:
         return closed
+    if not draft.state.arrivals:
+        return {}
     offerings = claims.basket.to_be_had() if claims.basket.allowance.is_ample() else []
     least = min((offering.price for offering in offerings), default=np.inf)
     busy = (node for node in claims.unclaimed() if node.offering.price > least and fleet.report(node).jobs)
     nodes = [node for node in busy if node.id in closed or _settled(node, draft.now)]
     if not observation.can_uncordon:
         nodes = [node for node in nodes if _dispensable(claims, observation, node)]
-    if not nodes or not draft.state.arrivals:
+    if not nodes:
         return {}
     outlook = Outlook(draft, observation, offerings)
     row_of = {offering: row for row, offering in enumerate(dict.fromkeys(node.offering for node in nodes))}
